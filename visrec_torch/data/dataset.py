@@ -1,0 +1,120 @@
+"""A labelled set of images or vectors, as every reader returns it."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse
+import torch
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+
+from visrec_torch.data.images import read_image
+from visrec_torch.errors import InputError
+
+
+@dataclass
+class Dataset:
+    """Examples with a class each.
+
+    Attributes:
+        items: image files, uint8 images `[N, 3, H, W]` or vectors `[N, D]`.
+        targets: each example's class.
+        subjects: the person or object that each shows, where several examples may show one.
+        test: the set's own test examples, as a mask. Without it, the set is cross-validated.
+        leave_one_out: whether each subject is a fold.
+        notes: what the reader left out or assumed.
+    """
+
+    name: str
+    items: Sequence[Path] | Tensor
+    targets: Sequence[str]
+    subjects: Sequence[str] | None = None
+    test: Tensor | None = None
+    leave_one_out: bool = False
+    synthetic: bool = False
+    notes: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """In order of value where all are numbers, else of name."""
+        names = sorted(set(self.targets))
+        try:
+            return sorted(names, key=float)
+        except ValueError:
+            return names
+
+    @cached_property
+    def labels(self) -> Tensor:
+        numbers = {name: number for number, name in enumerate(self.classes)}
+        return torch.tensor([numbers[target] for target in self.targets])
+
+    @property
+    def holds_vectors(self) -> bool:
+        return isinstance(self.items, Tensor) and self.items.ndim == 2
+
+    @cached_property
+    def digests(self) -> list[str]:
+        """A hash of each example's content."""
+        if isinstance(self.items, Tensor):
+            return [hashlib.sha256(row.tobytes()).hexdigest() for row in self.items.numpy()]
+        return [hashlib.sha256(path.read_bytes()).hexdigest() for path in self.items]
+
+    @cached_property
+    def groups(self) -> Tensor:
+        """A number for each example, shared by those of one subject and by copies of one image."""
+        keys = [] if self.subjects is None else [self.subjects]
+        keys += [] if self.holds_vectors else [self.digests]
+        links = scipy.sparse.eye_array(len(self), format="csr")
+        for key in keys:
+            _, first, which = np.unique(key, return_index=True, return_inverse=True)
+            links += scipy.sparse.csr_array((np.ones(len(self)), (np.arange(len(self)), first[which])), links.shape)
+        return torch.from_numpy(connected_components(links, directed=False)[1]).long()
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes when anything that training sees does."""
+        test = None if self.test is None else self.test.tolist()
+        return hashlib.sha256(repr((self.digests, self.targets, self.subjects, test)).encode()).hexdigest()
+
+    def load(self, row: int) -> Tensor:
+        item = self.items[row]
+        return item if isinstance(item, Tensor) else read_image(item)
+
+    def label_of(self, row: int) -> str:
+        """What to call an example in a report."""
+        item = self.items[row]
+        return f"example {row + 1}" if isinstance(item, Tensor) else item.name
+
+    def select(self, classes: Sequence[object] | None) -> "Dataset":
+        """Only the examples of these classes."""
+        if classes is None:
+            return self
+        wanted = {str(name) for name in classes}
+        if unknown := sorted(wanted - set(self.classes)):
+            raise InputError(f"{self.name} has no class {unknown[0]!r}. It has {', '.join(self.classes)}.")
+        rows = [row for row, target in enumerate(self.targets) if target in wanted]
+        return replace(
+            self,
+            items=self.items[rows] if isinstance(self.items, Tensor) else [self.items[row] for row in rows],
+            targets=[self.targets[row] for row in rows],
+            subjects=None if self.subjects is None else [self.subjects[row] for row in rows],
+            test=None if self.test is None else self.test[rows],
+        )
+
+    def summary(self) -> list[str]:
+        """What was found, for the user to check."""
+        counts = [f"{name} {count}" for name, count in zip(self.classes, self.labels.bincount().tolist(), strict=True)]
+        line = f"{self.name}: {len(self)} {'rows' if self.holds_vectors else 'images'}"
+        if self.subjects is not None:
+            line += f" of {len(set(self.subjects))} subjects"
+        line += f" in {len(counts)} classes ({', '.join(counts[:20])}{', …' if len(counts) > 20 else ''})"
+        if self.test is not None:
+            line += f", of which {int(self.test.sum())} are for testing"
+        return [line + ".", *self.notes]

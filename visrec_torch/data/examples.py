@@ -1,0 +1,95 @@
+"""What a learner is given, and what it gives back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, Self
+
+import torch
+from torch import Tensor, nn
+
+from visrec_torch.data.folds import assign_folds
+from visrec_torch.errors import InputError
+from visrec_torch.tensors import take
+
+Values = Tensor | list[dict[str, Tensor]]  # one row for each example, or its keypoints and descriptors
+
+
+def select(values: Values, rows: Tensor) -> Values:
+    return take(values, rows) if isinstance(values, Tensor) else [values[row] for row in rows.tolist()]
+
+
+@dataclass
+class Pool:
+    """The features of a whole data set, and the pairwise tables that its folds share."""
+
+    values: Values
+    tables: dict[Any, Any] = field(default_factory=dict)
+
+    def table(self, key: Any, compute: Callable[[Any], Any]) -> Any:
+        if key not in self.tables:
+            self.tables[key] = compute(self.values)
+        return self.tables[key]
+
+
+@dataclass
+class Examples:
+    """Training examples: some `rows` of a pool.
+
+    Attributes:
+        groups: examples with one number stay on one side of every split.
+        original: false for a mirrored or shifted copy, which trains but never validates.
+    """
+
+    pool: Pool
+    rows: Tensor
+    labels: Tensor
+    groups: Tensor
+    original: Tensor
+    class_count: int
+    seed: int = 0
+
+    @classmethod
+    def of(cls, values: Values, labels: Tensor, groups: Tensor | None = None, seed: int = 0) -> Self:
+        """Examples from features and labels 0, 1, …, for a pipeline of your own."""
+        rows = torch.arange(len(labels), device=labels.device)
+        return cls(Pool(values), rows, labels, rows if groups is None else groups, rows >= 0, int(labels.max()) + 1, seed)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, which: Tensor) -> Self:
+        names = ("rows", "labels", "groups", "original")
+        return replace(self, **{name: getattr(self, name)[which] for name in names})
+
+    @property
+    def values(self) -> Values:
+        return select(self.pool.values, self.rows)
+
+    @property
+    def tensor(self) -> Tensor:
+        values = self.values
+        if not isinstance(values, Tensor):
+            raise InputError("This learner needs one vector for each image. Add a vocabulary to the keypoints.")
+        return values
+
+    def held_out(self, folds: int) -> Tensor:
+        """`[folds, N]`, true for the examples that each inner fold holds out."""
+        numbers = assign_folds(self.labels, self.groups, folds, self.seed)
+        return numbers == numbers.unique()[:, None]
+
+    def generator(self) -> torch.Generator:
+        """Random numbers come from the CPU, so that every device draws the same."""
+        return torch.Generator().manual_seed(self.seed)
+
+
+@dataclass
+class Fitted:
+    """A trained module, its accuracy on inner folds, and numbers and tensors for the report."""
+
+    module: nn.Module
+    validation: float = 0.0
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+class Learner(Protocol):
+    def fit(self, examples: Examples) -> Fitted: ...

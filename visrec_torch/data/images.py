@@ -1,0 +1,103 @@
+"""From files, PIL images and arrays to uint8 `[3, H, W]` tensors."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import pillow_heif
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from visrec_torch.errors import InputError
+
+pillow_heif.register_heif_opener()
+
+SUFFIXES = frozenset(
+    {".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm"}
+    | {".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"}
+)
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def read_image(path: str | os.PathLike[str]) -> Tensor:
+    """An image file as uint8 `[3, H, W]`: upright, in RGB, and on white where it is transparent."""
+    try:
+        with Image.open(path) as image:
+            ImageOps.exif_transpose(image, in_place=True)
+            return _from_pil(image)
+    except Image.UnidentifiedImageError:
+        raise InputError(f"Cannot read the image {path}: it is damaged, or not an image.") from None
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise InputError(f"Cannot read the image {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _from_pil(image: Image.Image) -> Tensor:
+    if image.mode.startswith("I"):  # `convert` would clip 16-bit grey
+        image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return torch.from_numpy(np.array(image if image.mode == "RGB" else image.convert("RGB"))).permute(2, 0, 1)
+
+
+def as_image(source: Any) -> Tensor:
+    """A path, a PIL image, a tensor `[C, H, W]` or an array `[H, W, C]`. Floats run from 0 to 1."""
+    if isinstance(source, str | os.PathLike):
+        return read_image(source)
+    if isinstance(source, Image.Image):
+        return _from_pil(ImageOps.exif_transpose(source))
+    pixels = source.detach().cpu().numpy() if isinstance(source, Tensor) else np.asarray(source)
+    if pixels.ndim == 3 and pixels.shape[0] <= 4 and (isinstance(source, Tensor) or pixels.shape[2] > 4):
+        pixels = pixels.transpose(1, 2, 0)
+    if pixels.ndim not in (2, 3) or pixels.size == 0 or (pixels.ndim == 3 and pixels.shape[2] > 4):
+        raise InputError(f"An image needs a height, a width and up to four channels, not the shape {pixels.shape}.")
+    if pixels.dtype != np.uint8:
+        white = {"f": 1, "b": 1}.get(pixels.dtype.kind, 65535 if pixels.dtype == np.uint16 else 255)
+        if not ((pixels >= 0) & (pixels <= white)).all():
+            raise InputError(f"Pixels of type {pixels.dtype} must lie from 0 to {white}, with no NaN.")
+        pixels = (pixels * (255 / white)).round().astype(np.uint8)
+    return _from_pil(Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels))
+
+
+def is_hidden(name: str) -> bool:
+    """Whether a file or folder is the operating system's and not the user's."""
+    return name.startswith(".") or name.lower() in ("__macosx", "@eadir", "thumbs.db", "desktop.ini")
+
+
+def find_files(folder: Path) -> list[Path]:
+    """The user's files at any depth, in order."""
+    if not folder.is_dir():
+        raise InputError(f"There is no folder {folder}.")
+    found: list[Path] = []
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        path = Path(entry.path)
+        if is_hidden(entry.name):
+            continue
+        if not entry.is_dir():
+            found.append(path)
+        elif not (entry.is_symlink() and any(path.samefile(parent) for parent in path.absolute().parents)):
+            found += find_files(path)
+    return found
+
+
+def find_images(folder: Path) -> list[Path]:
+    return [path for path in find_files(folder) if path.suffix.lower() in SUFFIXES]
+
+
+def in_threads(function: Callable[[Item], Result], items: Iterable[Item], together: int = 8) -> Iterator[Result]:
+    """`map`, on torch's number of threads and only a little ahead of the reader, so that memory stays low."""
+    threads, items = torch.get_num_threads(), iter(items)
+    pending: deque[Future[list[Result]]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        while batch := list(islice(items, together)):
+            pending.append(pool.submit(lambda batch: [function(item) for item in batch], batch))
+            if len(pending) > 2 * threads:
+                yield from pending.popleft().result()
+        for future in pending:
+            yield from future.result()

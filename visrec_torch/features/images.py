@@ -1,0 +1,108 @@
+"""What every feature does with its input, and modules from images to images.
+
+Images are a list of `[C, H, W]` tensors of any sizes, or one `[N, C, H, W]` tensor, with values 0 to 255.
+"""
+
+from typing import Union
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from visrec_torch.errors import InputError
+
+Images = Union[list[Tensor], Tensor]  # noqa: UP007  (TorchScript)
+
+
+def batches(images: Images, pixels: int = 2_000_000) -> list[Tensor]:
+    """The images in order as `[n, C, H, W]` tensors. Neighbours of one size share one, up to `pixels`."""
+    if isinstance(images, Tensor):
+        return [images]
+    stacks: list[Tensor] = []
+    start = 0
+    for end in range(1, len(images) + 1):
+        first = images[start]
+        full = (end - start + 1) * first.shape[-1] * first.shape[-2] > (pixels if first.is_cpu else 32 * pixels)
+        if end == len(images) or full or images[end].shape != first.shape:
+            stacks.append(first[None] if end - start == 1 else torch.stack(images[start:end]))
+            start = end
+    return stacks
+
+
+def grey(batch: Tensor) -> Tensor:
+    """`[N, 1 or 3, H, W]` to float `[N, H, W]`, with the weights of ITU-R 601."""
+    if batch.shape[1] == 1:
+        return batch[:, 0].float()
+    red, green, blue = batch.unbind(1)
+    return (red * 0.299).add_(green, alpha=0.587).add_(blue, alpha=0.114)
+
+
+def resize(batch: Tensor, height: int, width: int) -> Tensor:
+    """Bilinear and antialiased, in the batch's own dtype."""
+    if batch.shape[2] == height and batch.shape[3] == width:
+        return batch
+    if batch.is_floating_point() or batch.is_cpu:  # only the CPU resizes bytes, which is far quicker
+        return F.interpolate(batch, [height, width], mode="bilinear", antialias=True)
+    return F.interpolate(batch.float(), [height, width], mode="bilinear", antialias=True).round().to(batch.dtype)
+
+
+class EachImage(nn.Module):
+    """A change to the last two axes of each image."""
+
+    def change(self, image: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, images: Images) -> Images:
+        if isinstance(images, Tensor):
+            return self.change(images)
+        return [self.change(image[None])[0] for image in images]
+
+
+class Frame(EachImage):
+    """Crop, and then shrink whatever is larger than needed.
+
+    Args:
+        crop: left, top, right and bottom, as fractions of the image. `None` keeps it whole.
+        margin: how far to widen the crop on each side, as a fraction of its size, within the image.
+        longest: the most pixels that a side keeps.
+    """
+
+    def __init__(self, crop: list[float] | None = None, margin: float = 0.0, longest: int = 512) -> None:
+        super().__init__()
+        self.crop = [0.0, 0.0, 1.0, 1.0] if crop is None else [float(edge) for edge in crop]
+        self.margin, self.longest = float(margin), longest
+        if len(self.crop) != 4 or not all(0 <= self.crop[i] < self.crop[i + 2] <= 1 for i in (0, 1)):
+            raise InputError(f"A crop is [left, top, right, bottom] as fractions from 0 to 1, not {crop}.")
+
+    def span(self, start: float, end: float, size: int) -> tuple[int, int]:
+        extra = self.margin * (end - start)
+        first = max(0, min(size - 1, int((start - extra) * size + 0.5)))
+        return first, max(first + 1, min(size, int((end + extra) * size + 0.5)))
+
+    def change(self, image: Tensor) -> Tensor:
+        left, right = self.span(self.crop[0], self.crop[2], image.shape[3])
+        top, bottom = self.span(self.crop[1], self.crop[3], image.shape[2])
+        scale = min(1.0, self.longest / max(bottom - top, right - left))
+        height, width = max(1, int(scale * (bottom - top) + 0.5)), max(1, int(scale * (right - left) + 0.5))
+        return resize(image[:, :, top:bottom, left:right], height, width)
+
+
+class Mirror(EachImage):
+    """Swap left and right."""
+
+    def change(self, image: Tensor) -> Tensor:
+        return image.flip(-1)
+
+
+class Shift(EachImage):
+    """Move the content right and down by whole pixels, repeating the edge."""
+
+    def __init__(self, right: int, down: int = 0) -> None:
+        super().__init__()
+        self.right, self.down = right, down
+
+    def change(self, image: Tensor) -> Tensor:
+        height, width = image.shape[-2], image.shape[-1]
+        rows = (torch.arange(height, device=image.device) - self.down).clamp(0, height - 1)
+        columns = (torch.arange(width, device=image.device) - self.right).clamp(0, width - 1)
+        return image[..., rows[:, None], columns]

@@ -1,0 +1,85 @@
+"""Features that are the input's own values: thumbnails, and plain vectors."""
+
+import torch
+from torch import Tensor, nn
+
+from visrec_torch.data.examples import Examples, Fitted
+from visrec_torch.features.images import Images, batches, grey
+from visrec_torch.tensors import hold
+
+
+def area_weights(old: int, new: int, device: torch.device) -> Tensor:
+    """`[new, old]`: the share of each new pixel that each old one covers."""
+    edges = torch.arange(new + 1, device=device)[:, None] * old
+    starts = torch.arange(old, device=device) * new
+    return (edges[1:].minimum(starts + new) - edges[:-1].maximum(starts)).clamp(min=0) / old
+
+
+def equalise(values: Tensor, weights: Tensor) -> Tensor:
+    """Replace grey levels `[N, D]` by their rank in the row, from 0 to 1, among entries of weight `[D]`.
+
+    Levels are shared between their two nearest bins, so that a rounding error cannot swap two ranks.
+    """
+    values = values.clamp(0, 255)
+    below = values.floor().clamp(max=254).long()
+    part = values - below
+    counts = values.new_zeros(values.shape[0], 256).scatter_add(1, below, (1 - part) * weights)
+    counts = counts.scatter_add(1, below + 1, part * weights)
+    ranks = (counts.cumsum(1) - counts / 2) / weights.sum()
+    return ranks.gather(1, below).lerp(ranks.gather(1, below + 1), part)
+
+
+class Thumbnail(nn.Module):
+    """Images to `[N, height × width]` grey values from −½ to ½, each the mean of the area that it covers.
+
+    Args:
+        equalised: flatten the histogram of the pixels that the mask keeps.
+        masked: zero the corners outside an ellipse, where a face has hair and background.
+    """
+
+    mask: Tensor
+
+    def __init__(self, height: int, width: int, equalised: bool = False, masked: bool = False) -> None:
+        super().__init__()
+        self.height, self.width, self.equalised, self.masked = height, width, equalised, masked
+        ys, xs = ((2 * torch.arange(size, device="cpu") + 1) / size - 1 for size in (height, width))
+        inside = ys[:, None].hypot(xs) <= (1.1 if masked else 2)
+        self.register_buffer("mask", inside.flatten().float(), persistent=False)
+
+    def forward(self, images: Images) -> Tensor:
+        thumbnails: list[Tensor] = []
+        for batch in batches(images):
+            rows = area_weights(batch.shape[2], self.height, batch.device)
+            columns = area_weights(batch.shape[3], self.width, batch.device)
+            thumbnails.append((rows @ (grey(batch) @ columns.T)).flatten(1))
+        values = torch.cat(thumbnails)
+        return ((equalise(values, self.mask) if self.equalised else values / 255) - 0.5) * self.mask
+
+
+class Vectors(nn.Module):
+    """Vectors `[N, D]` as they are."""
+
+    def forward(self, rows: Images) -> Tensor:
+        return rows if isinstance(rows, Tensor) else torch.stack(rows)
+
+
+class Rescale(nn.Module):
+    """(x − low) × scale, as float32."""
+
+    low: Tensor
+    scale: Tensor
+
+    def __init__(self, low: Tensor, scale: Tensor) -> None:
+        super().__init__()
+        hold(self, low=low, scale=scale)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ((x - self.low) * self.scale).float()
+
+
+class RangeLearner:
+    """Scales each column to run from 0 to 1 on the training rows, as LIBSVM's guide advises."""
+
+    def fit(self, examples: Examples) -> Fitted:
+        low, high = examples.tensor.aminmax(dim=0)
+        return Fitted(Rescale(low, (1 / (high - low)).nan_to_num(posinf=0.0)))

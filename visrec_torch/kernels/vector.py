@@ -1,0 +1,91 @@
+"""Kernels between vectors: each maps x `[N, D]` and z `[M, D]` to `[N, M]`."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from visrec_torch.tensors import inner_products
+
+
+def lift_for_distances(x: Tensor, left: bool) -> Tensor:
+    """Append two columns, so that one product of a left and a right side gives ‖x‖² − 2x·z + ‖z‖²."""
+    norms = x.square().sum(1, keepdim=True)
+    ones = torch.ones_like(norms)
+    return torch.cat([-2 * x, norms, ones] if left else [x, ones, norms], 1)
+
+
+def squared_distances(x: Tensor, z: Tensor) -> Tensor:
+    """‖x − z‖² for all pairs. Centring on x, a model's own vectors, keeps the digits of far-off data."""
+    centre = x.mean(0)
+    return inner_products(lift_for_distances(x - centre, True), lift_for_distances(z - centre, False))
+
+
+class Kernel(nn.Module):
+    """k(x, z) = profile(compare(x, z)).
+
+    `compare` is the costly part. `profile` holds the settings that a search varies, so that all of them
+    share one table of comparisons. A kernel of your own may override either, or be any module of (x, z).
+    """
+
+    def compare(self, x: Tensor, z: Tensor) -> Tensor:
+        return inner_products(x, z)
+
+    def profile(self, compared: Tensor) -> Tensor:
+        """Turn comparisons into kernel values. May overwrite its argument."""
+        return compared
+
+    def forward(self, x: Tensor, z: Tensor) -> Tensor:
+        return self.profile(self.compare(x, z))
+
+
+class Linear(Kernel):
+    """x·z"""
+
+
+class Polynomial(Kernel):
+    """(γ x·z + coef0)^degree"""
+
+    def __init__(self, degree: int = 3, gamma: float = 1.0, coef0: float = 1.0) -> None:
+        super().__init__()
+        self.degree, self.gamma, self.coef0 = int(degree), float(gamma), float(coef0)
+
+    def profile(self, compared: Tensor) -> Tensor:
+        return compared.mul_(self.gamma).add_(self.coef0).pow_(self.degree)
+
+
+class Sigmoid(Kernel):
+    """tanh(γ x·z + coef0), which is not positive definite."""
+
+    def __init__(self, gamma: float = 1.0, coef0: float = 0.0) -> None:
+        super().__init__()
+        self.gamma, self.coef0 = float(gamma), float(coef0)
+
+    def profile(self, compared: Tensor) -> Tensor:
+        return compared.mul_(self.gamma).add_(self.coef0).tanh_()
+
+
+class DistanceKernel(Kernel):
+    """exp(−γ d(x, z)), where a subclass's `compare` is the distance d."""
+
+    def __init__(self, gamma: float = 1.0) -> None:
+        super().__init__()
+        self.gamma = float(gamma)
+
+    def profile(self, compared: Tensor) -> Tensor:
+        # exp2 is several times faster than exp, and the clamp keeps out slow subnormal numbers.
+        return compared.mul_(-self.gamma / math.log(2.0)).clamp_(-80.0, 0.0).exp2_()
+
+
+class RBF(DistanceKernel):
+    """exp(−γ ‖x − z‖²)"""
+
+    def compare(self, x: Tensor, z: Tensor) -> Tensor:
+        return squared_distances(x, z)
+
+
+class Laplacian(DistanceKernel):
+    """exp(−γ ‖x − z‖₁), which a few wild coordinates disturb less than they do the RBF."""
+
+    def compare(self, x: Tensor, z: Tensor) -> Tensor:
+        return torch.cdist(x, z, p=1.0)

@@ -1,0 +1,84 @@
+"""A fitted estimator's decision values, for each form of data. They rest on the CPU, so that they pickle."""
+
+import copy
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+from sklearn.utils import check_array
+from torch import Tensor
+
+from visrec_torch.classifiers.svm import KernelMachines, LinearMachines
+from visrec_torch.kernels.comparisons import compare_sparse
+from visrec_torch.kernels.vector import RBF, Kernel
+from visrec_torch.sklearn.inputs import to_dense, to_tensor, untensor
+from visrec_torch.sparse import SparseRows
+from visrec_torch.tensors import spans, tile_rows
+
+
+def _tiles(x: Any, width: int, device: torch.device) -> Iterator[Any]:
+    for rows in spans(x.shape[0], max(512, tile_rows(torch.empty(0, device=device), width))):
+        yield x[rows]
+
+
+class Decider:
+    def tiles(self, x: Any, device: torch.device) -> Iterator[Tensor]:
+        """Decision values `[P, rows]` for successive rows of x."""
+        raise NotImplementedError
+
+    def linear_weights(self) -> np.ndarray:
+        raise NotImplementedError
+
+
+@dataclass
+class DenseDecider(Decider):
+    machines: LinearMachines | KernelMachines
+
+    def tiles(self, x: Any, device: torch.device) -> Iterator[Tensor]:
+        machines = self.machines if device.type == "cpu" else copy.deepcopy(self.machines).to(device)
+        for tile in _tiles(x, max(machines.width, x.shape[1]), device):
+            with torch.no_grad():
+                decisions = machines(to_tensor(to_dense(tile), device))
+            yield decisions
+
+    def linear_weights(self) -> np.ndarray:
+        return self.machines.get_buffer("weights").double().numpy()
+
+
+@dataclass
+class SparseDecider(Decider):
+    kernel: Kernel
+    vectors: SparseRows
+    coefficients: SparseRows
+    bias: Tensor
+
+    def tiles(self, x: Any, device: torch.device) -> Iterator[Tensor]:
+        vectors = self.vectors.to(device)
+        coefficients, bias = self.coefficients.to(device).to(vectors.dtype), self.bias.to(device)
+        for tile in _tiles(scipy.sparse.csr_array(x), len(vectors), device):
+            rows = SparseRows.from_scipy(tile).to(device).to(vectors.dtype)
+            values = self.kernel.profile(compare_sparse(vectors, rows, isinstance(self.kernel, RBF)))
+            yield coefficients @ values + bias[:, None]
+
+    def linear_weights(self) -> np.ndarray:
+        return (self.vectors.T.to(torch.float64) @ self.coefficients.to_dense().T).T.numpy()
+
+
+@dataclass
+class GramDecider(Decider):
+    """For kernel values that the user gives, or that their function gives against the training data."""
+
+    coefficients: SparseRows
+    bias: Tensor
+    callback: tuple[Callable[[Any, Any], Any], Any] | None
+
+    def tiles(self, x: Any, device: torch.device) -> Iterator[Tensor]:
+        if self.callback is not None:
+            kernel, training_data = self.callback
+            x = check_array(untensor(kernel(x, training_data)), accept_sparse="csr", input_name="kernel")
+        coefficients, bias = self.coefficients.to(device), self.bias.to(device)
+        for tile in _tiles(x, coefficients.width, device):
+            yield coefficients @ to_tensor(to_dense(tile), device).double().T + bias[:, None]

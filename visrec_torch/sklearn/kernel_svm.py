@@ -1,0 +1,268 @@
+"""What `SVC` and `SVCCV` share: preparing the data, one fit, the fitted attributes and prediction."""
+
+import copy
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+import scipy.sparse
+import torch
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags, check_array, check_random_state
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor, nn
+
+from visrec_torch.classifiers.cross_validation import CrossValidation, weigh
+from visrec_torch.classifiers.probability import fit_slopes, probabilities
+from visrec_torch.classifiers.rules import RULES, Pairwise, Rule, Vote, make_rule
+from visrec_torch.classifiers.svm import build_machines, origin_for
+from visrec_torch.data.folds import assign_folds
+from visrec_torch.errors import InputError
+from visrec_torch.kernels.comparisons import Comparisons, Table, compare_within
+from visrec_torch.kernels.matrix import KernelMatrix
+from visrec_torch.kernels.vector import RBF, Kernel, Laplacian, Linear, Polynomial, Sigmoid
+from visrec_torch.sklearn import inputs
+from visrec_torch.sklearn.deciders import Decider, DenseDecider, GramDecider, SparseDecider
+from visrec_torch.solvers.dual import Limits, Solution, solve_dual
+from visrec_torch.sparse import SparseRows
+from visrec_torch.tensors import choose_device
+
+KERNELS: dict[str, Callable[[Any, float], Kernel]] = {
+    "linear": lambda svm, gamma: Linear(),
+    "poly": lambda svm, gamma: Polynomial(svm.degree, gamma, svm.coef0),
+    "rbf": lambda svm, gamma: RBF(gamma),
+    "laplacian": lambda svm, gamma: Laplacian(gamma),
+    "sigmoid": lambda svm, gamma: Sigmoid(gamma, svm.coef0),
+}
+GAMMA = [StrOptions({"scale", "auto"}), Interval(Real, 0, None, closed="left")]
+
+
+@dataclass
+class Training:
+    """Checked training data. `points` and `origin` are absent where the user supplies the kernel's values."""
+
+    x: Any
+    classes: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray
+    points: inputs.Points | None
+    origin: Tensor | None
+    comparisons: Comparisons
+    rule: Rule
+    problems: SparseRows
+
+
+class KernelSVM(ClassifierMixin, BaseEstimator):
+    kernel: Any
+    tol: float
+    max_iter: int
+    cache_size: float
+    class_weight: Any
+    probability: bool
+    decision_function_shape: str
+    break_ties: bool
+    multi_class: str
+    random_state: Any
+    verbose: int
+    device: Any
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **inputs.SHARED_CONSTRAINTS,
+        "kernel": [StrOptions({*KERNELS, "precomputed"}), callable],
+        "degree": [Interval(Integral, 0, None, closed="left")],
+        "gamma": GAMMA,
+        "coef0": [Interval(Real, None, None, closed="neither")],
+        "shrinking": ["boolean"],
+        "probability": ["boolean", StrOptions({"deprecated"})],  # the default in scikit-learn's `get_params`
+        "cache_size": [Interval(Real, 0, None, closed="neither")],
+        "decision_function_shape": [StrOptions({"ovr", "ovo"})],
+        "break_ties": ["boolean"],
+        "multi_class": [StrOptions(set(RULES))],
+    }
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        tags.input_tags.sparse = True
+        return tags
+
+    @property
+    def _limits(self) -> Limits:
+        return Limits(self.tol, None if self.max_iter < 0 else self.max_iter, self.cache_size)
+
+    @property
+    def _calls_back(self) -> bool:
+        """Whether the kernel is a function of the user's own objects, and not a module of tensors."""
+        return callable(self.kernel) and not isinstance(self.kernel, nn.Module)
+
+    def _make_kernel(self, gamma: float) -> Any:
+        if isinstance(self.kernel, nn.Module):
+            return copy.deepcopy(self.kernel).to(choose_device(self.device))
+        return None if self._calls_back or self.kernel == "precomputed" else KERNELS[self.kernel](self, gamma)
+
+    def _prepare(self, x: Any, y: Any, sample_weight: Any) -> Training:
+        self._validate_params()
+        device, kernel = choose_device(self.device), self._make_kernel(1.0)
+        x = x if self._calls_back else inputs.check_rows(self, x, reset=True)
+        classes, labels, weights = inputs.check_labels(x, y, sample_weight)
+        points = origin = None
+        comparisons: Comparisons
+        if kernel is None:
+            comparisons = _gram_table(self.kernel(x, x) if self._calls_back else x, len(labels), device)
+        else:
+            sparse_too = type(kernel) in (Linear, Polynomial, RBF, Sigmoid)
+            points = inputs.to_points(x, device) if sparse_too else inputs.to_tensor(inputs.to_dense(x), device)
+            if isinstance(points, Tensor):
+                origin = origin_for(kernel, points)
+                points = points - origin
+            comparisons = compare_within(kernel, points)
+        rule = make_rule(self.multi_class, len(classes)).to(device)
+        problems = rule.problems(inputs.to_tensor(labels, device))
+        return Training(x, classes, labels, weights, points, origin, comparisons, rule, problems)
+
+    def _resolve_gamma(self, gamma: float | str, data: Training) -> float:
+        if not isinstance(gamma, str):
+            return float(gamma)
+        if self.kernel not in ("poly", "rbf", "laplacian", "sigmoid"):
+            return 0.0
+        x = data.x
+        if gamma == "auto":
+            return 1 / x.shape[1]
+        if scipy.sparse.issparse(x):
+            variance = x.multiply(x).mean() - x.mean() ** 2
+        else:
+            variance = float(inputs.to_tensor(x, torch.device("cpu")).var(correction=0))
+        return float(1 / (x.shape[1] * variance)) if variance > 0 else 1.0
+
+    def _weights(self, data: Training, sample_weights: np.ndarray) -> Tensor:
+        """Sample weights `[F, N]` times the class weights that each row of them implies."""
+        rows = [w * inputs.weigh_classes(self.class_weight, data.classes, data.labels, w)[data.labels] for w in sample_weights]
+        return inputs.to_tensor(np.stack(rows), data.problems.device)
+
+    def _fit(self, data: Training, cost: float, gamma: float) -> None:
+        matrix = KernelMatrix(self._make_kernel(gamma), data.comparisons)
+        problems = weigh(data.problems, self._weights(data, data.weights[None]))
+        self._adopt(data, gamma, solve_dual([matrix], problems, [cost], self._limits).part(0, 0))
+        self._calibrate(data, matrix, cost)
+        if self.verbose:
+            print(f"{len(self.n_iter_)} problems, {self.n_iter_.sum()} steps, {len(self.support_)} support vectors")
+
+    def _calibrate(self, data: Training, matrix: KernelMatrix, cost: float) -> None:
+        """Fit the probabilities to decisions from five folds, where they are wanted."""
+        self.probA_ = self.probB_ = np.empty(0)
+        if not self._gives_probabilities():
+            return
+        weights = self._weights(data, data.weights[None])
+        labels = inputs.to_tensor(data.labels, weights.device)
+        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        folds = assign_folds(labels, torch.arange(len(labels), device=labels.device), 5, seed)
+        held_out = folds == folds.unique()[:, None]
+        trials = CrossValidation.solve([matrix], data.problems, weights * ~held_out, [cost], self._limits)
+        problems = weigh(data.problems, inputs.to_tensor(data.weights, weights.device)[None])
+        decisions, machine = torch.zeros_like(problems.values), problems.row_of_value
+        for fold, mask in enumerate(held_out):
+            values, entries = trials.decisions(0, fold, mask.nonzero()[:, 0])[:, 0], mask[problems.columns]
+            decisions[entries] = values[machine[entries], mask.cumsum(0)[problems.columns[entries]] - 1].double()
+        self.probA_ = -fit_slopes(problems, decisions).cpu().numpy()
+        self.probB_ = np.zeros_like(self.probA_)
+
+    def _adopt(self, data: Training, gamma: float, solution: Solution) -> None:
+        """Take one setting's solution as this estimator's model."""
+        self.classes_, self._gamma, self._rule = data.classes, gamma, copy.deepcopy(data.rule).cpu()
+        self.class_weight_ = inputs.weigh_classes(self.class_weight, data.classes, data.labels, data.weights)
+        self.shape_fit_ = getattr(data.x, "shape", data.labels.shape)
+        self.fit_status_ = int(not solution.converged.all())
+        self.n_iter_, self.intercept_ = solution.steps.cpu().numpy(), solution.bias.cpu().numpy().copy()
+
+        support, used = solution.coefficients.to(torch.device("cpu")).compact()
+        labels = data.labels[support.numpy()]
+        order = np.argsort(labels, kind="stable")
+        self.support_ = support.numpy()[order].astype(np.int32)
+        self.n_support_ = np.bincount(labels, minlength=len(data.classes)).astype(np.int32)
+        rows, columns = used.row_of_value.numpy(), used.columns.numpy()
+        if isinstance(self._rule, Pairwise):  # LIBSVM's layout: one row for each opponent of a vector's class
+            opponents = self._rule.pairs(used.device).sum(0).numpy()[rows] - labels[columns]
+            rows = opponents - (opponents > labels[columns])
+        self.dual_coef_ = np.zeros((len(data.classes) - 1 if isinstance(self._rule, Pairwise) else len(used), len(order)))
+        self.dual_coef_[rows, np.argsort(order)[columns]] = used.values.numpy()
+
+        kernel = self._make_kernel(gamma)
+        self.support_vectors_ = np.empty((0, 0)) if kernel is None else data.x[self.support_]
+        self._decider: Decider
+        if isinstance(data.points, Tensor) and data.origin is not None:
+            machines = build_machines(kernel, data.points, data.origin, solution).cpu()
+            self._decider = DenseDecider(machines)
+            if type(kernel) is Linear:
+                self.intercept_ -= (machines.weights @ machines.origin.to(machines.weights)).numpy()
+        elif kernel is not None:
+            vectors = SparseRows.from_scipy(data.x[support.numpy()]).to(solution.dtype)
+            self._decider = SparseDecider(kernel, vectors, used, solution.bias.cpu())
+        else:
+            callback = (self.kernel, data.x) if self._calls_back else None
+            self._decider = GramDecider(solution.coefficients.to(used.device), solution.bias.cpu(), callback)
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """The weights of each machine. Only the linear kernel has them."""
+        if self.kernel != "linear":
+            raise AttributeError("coef_ is only available when using a linear kernel")
+        check_is_fitted(self)
+        return self._decider.linear_weights()
+
+    def _check(self, x: Any) -> Any:
+        check_is_fitted(self, "support_")
+        return x if self._calls_back else inputs.check_rows(self, x, reset=False)
+
+    def _decisions(self, x: Any) -> Iterator[tuple[Rule, Tensor]]:
+        """Decision values `[P, some rows]` for checked input, with the rule on their device."""
+        device = choose_device(self.device)
+        rule = self._rule if device.type == "cpu" else copy.deepcopy(self._rule).to(device)
+        for decisions in self._decider.tiles(x, device):
+            yield rule, decisions
+
+    def _choose(self, rule: Rule, decisions: Tensor) -> Tensor:
+        if isinstance(rule, Vote) and not self.break_ties:
+            return rule.wins(decisions).argmax(0)
+        return rule(decisions).argmax(1)
+
+    def predict(self, X: Any) -> np.ndarray:
+        x = self._check(X)
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+        return self.classes_[torch.cat([self._choose(*tile) for tile in self._decisions(x)]).cpu().numpy()]
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """`[N]` for two classes. Otherwise `[N, classes]`, or each machine's value with shape "ovo"."""
+        x = self._check(X)
+        raw = len(self.classes_) == 2 or self.decision_function_shape == "ovo"
+        values = torch.cat([tile.T if raw else rule(tile) for rule, tile in self._decisions(x)])
+        return values.squeeze(1).double().cpu().numpy()
+
+    def _gives_probabilities(self) -> bool:
+        return self.probability != "deprecated" and bool(self.probability)
+
+    @available_if(_gives_probabilities)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Needs `probability=True`. The most probable class is always the one that `predict` gives."""
+        x = self._check(X)
+        if len(self.probA_) == 0:
+            raise NotFittedError("predict_proba is not available when fitted with probability=False")
+        slopes = inputs.to_tensor(-self.probA_, choose_device(self.device))
+        tiles = [probabilities(rule, tile, slopes, self._choose(rule, tile)) for rule, tile in self._decisions(x)]
+        return torch.cat(tiles).cpu().numpy()
+
+    @available_if(_gives_probabilities)
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        return np.log(self.predict_proba(X))
+
+
+def _gram_table(gram: Any, size: int, device: torch.device) -> Table:
+    gram = check_array(inputs.to_dense(inputs.untensor(gram)), dtype=[np.float64, np.float32], input_name="kernel")
+    if gram.shape != (size, size):
+        raise InputError(f"A precomputed kernel must be a square matrix, {size} × {size}, but it is {gram.shape}.")
+    return Table(inputs.to_tensor(gram, device), torch.float32)

@@ -1,0 +1,108 @@
+"""The primal solver for linear SVMs: minimise ½‖w‖² + Σ cᵢ loss(1 − yᵢ w·xᵢ) by Newton's method.
+
+Both losses have a gradient of the form w − Σ uᵢyᵢxᵢ, with u = clamp(α + σ(1 − y w·x), 0, limit).
+The squared hinge is the case α = 0, σ = 2c, with no limit. The hinge has limit c, and is reached by an
+augmented Lagrangian: α becomes u whenever w has settled, and σ grows. In both, u is feasible for the dual,
+so the duality gap tells when to stop. Only rows with 0 < u < limit enter the Hessian, and they are few.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from visrec_torch.errors import InputError, warn_not_converged
+from visrec_torch.solvers.design import Design
+
+
+@dataclass
+class LinearSolution:
+    weights: Tensor  # [P, D], float64
+    iterations: int
+    converged: bool
+
+    def checked(self) -> "LinearSolution":
+        if not self.weights.isfinite().all():
+            raise InputError("The linear SVM's arithmetic overflowed. Scale the data, or lower C.")
+        if not self.converged:
+            warn_not_converged(
+                f"The linear SVM did not converge in {self.iterations} iterations. "
+                "Scale the data, lower C or allow more iterations."
+            )
+        return self
+
+
+def solve_primal(
+    design: Design,
+    labels: Tensor,
+    squared: bool = True,
+    tolerance: float = 1e-4,
+    max_iterations: int = 1000,
+    start: Tensor | None = None,
+) -> LinearSolution:
+    """Solve P problems on the same rows, until each objective is within a share `tolerance` of its minimum.
+
+    Args:
+        labels: `[P, N]`, each row's side (±1) times its cost.
+        squared: the squared hinge loss, or else the hinge.
+        start: weights `[P, D]` from a similar problem.
+    """
+    signs, costs = labels.sign().double(), labels.abs().double()
+    result = costs.new_zeros(len(labels), design.width) if start is None else start.double().clone()
+    weights, open_problems = result.clone(), torch.arange(len(labels), device=labels.device)
+    slack = 1 - signs * design.times(weights)
+    multipliers = torch.zeros_like(costs)
+    stiffness = 2 * costs if squared else costs.clone()
+    limits = torch.full_like(costs, torch.inf) if squared else costs
+
+    for iteration in range(max_iterations + 1):
+        pulls = multipliers + stiffness * slack
+        duals = pulls.clamp(min=0).minimum(limits)
+        gradient = weights - design.transposed_times(duals * signs)
+        hinge = slack.clamp(min=0)
+        objective = weights.square().sum(1) / 2 + (costs * hinge * (hinge if squared else 1)).sum(1)
+        # The duality gap has one part for an unsettled w, and one for the smoothing of the hinge.
+        unsettled = gradient.square().sum(1) / 2
+        smoothing = torch.zeros_like(unsettled) if squared else (costs * hinge - duals * slack).sum(1)
+        result[open_problems] = weights
+        still_open = unsettled + smoothing > tolerance * objective
+        if iteration == max_iterations or not still_open.any():
+            break
+        if not still_open.all():
+            state = open_problems, weights, slack, signs, costs, limits, multipliers, stiffness
+            open_problems, weights, slack, signs, costs, limits, multipliers, stiffness = (t[still_open] for t in state)
+            continue
+
+        settled = (unsettled < 0.5 * smoothing)[:, None]
+        if settled.any():
+            multipliers = torch.where(settled, duals, multipliers)
+            stiffness = torch.where(settled, (stiffness * 2.5).minimum(1e4 * costs), stiffness)
+            pulls = multipliers + stiffness * slack
+            gradient = weights - design.transposed_times(pulls.clamp(min=0).minimum(limits) * signs)
+        direction = design.newton_direction(stiffness * ((pulls > 0) & (pulls < limits)), gradient)
+        rates = signs * design.times(direction)
+        length = _line_search(weights, direction, pulls, stiffness, limits, rates)
+        weights, slack = weights + length * direction, slack - length * rates
+    return LinearSolution(result, iteration, not still_open.any()).checked()
+
+
+def _line_search(
+    weights: Tensor, direction: Tensor, pulls: Tensor, stiffness: Tensor, limits: Tensor, rates: Tensor
+) -> Tensor:
+    """The step `[P, 1]` that minimises the objective along a direction, where it is piecewise quadratic."""
+    along, size = (weights * direction).sum(1, keepdim=True), direction.square().sum(1, keepdim=True)
+    falls = stiffness * rates
+    bends = falls * rates
+    length, low, high = torch.ones_like(size), torch.zeros_like(size), torch.full_like(size, torch.inf)
+    for _ in range(30):
+        moved = torch.addcmul(pulls, falls, length, value=-1)
+        duals = moved.clamp(min=0).minimum(limits)
+        slope = along + length * size - (duals * rates).sum(1, keepdim=True)
+        step = slope / (size + (bends * (duals == moved)).sum(1, keepdim=True)).clamp(min=1e-300)
+        close = step.abs() <= 0.02 * length
+        low, high = torch.where(slope < 0, length, low), torch.where(slope > 0, length, high)
+        guess = length - step
+        length = torch.where(close | ((guess > low) & (guess < high)), guess, (low + high) / 2)
+        if close.all():
+            break
+    return length

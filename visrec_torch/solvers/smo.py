@@ -1,0 +1,46 @@
+"""The fused inner loop of the dual solver, behind one function for every device."""
+
+from importlib.util import find_spec
+
+import torch
+from torch import Tensor
+
+
+def run_smo(
+    grams: Tensor,
+    which: Tensor,
+    members: Tensor,
+    beta: Tensor,
+    residual: Tensor,
+    lower: Tensor,
+    upper: Tensor,
+    tolerance: Tensor,
+    max_steps: Tensor,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Take SMO steps on P problems of n ≤ `MAX_BLOCK` variables, until each meets its tolerance or limit.
+
+    Args:
+        grams: kernel matrices `[G, N, N]`, float32 or float64.
+        which: each problem's matrix, `[P]`.
+        members: each variable's row in that matrix, `[P, n]`.
+        beta, residual, lower, upper: float64 `[P, n]`, as `smo_step` defines them.
+        tolerance: the violation to get under, float64 `[P]`.
+        max_steps: int64 `[P]`.
+
+    Returns:
+        The new beta, the new residual and the steps taken.
+    """
+    device = grams.device
+    beta, residual, steps = beta.clone(), residual.to(grams.dtype, copy=True), max_steps.clone()
+    arguments = [t.contiguous() for t in (grams, which, members, beta, residual, lower, upper, tolerance, steps)]
+    if device.type == "cuda" and find_spec("triton"):
+        from visrec_torch.solvers import smo_triton
+
+        with torch.cuda.device(device):
+            smo_triton.run(*arguments)
+    else:
+        from visrec_torch.solvers import smo_numba
+
+        arguments = [tensor.cpu() for tensor in arguments]
+        smo_numba.run(*arguments)
+    return arguments[3].to(device), arguments[4].to(device, torch.float64), arguments[-1].to(device)

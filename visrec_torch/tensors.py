@@ -1,0 +1,90 @@
+"""Tensor operations that set the speed of every layer above."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from visrec_torch.errors import InputError
+
+
+def choose_device(name: str | torch.device | None = None) -> torch.device:
+    """The named device. `None` and "auto" mean CUDA where there is one, else the CPU."""
+    if name is None or name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = torch.device(name)
+    if device.type == "cuda" and not torch.cuda.is_available():
+        raise InputError("CUDA was asked for, but torch finds no CUDA device.")
+    return device
+
+
+def inner_products(x: Tensor, z: Tensor) -> Tensor:
+    """`x @ z.T` for x `[N, D]` and z `[M, D]`.
+
+    Large float32 products on the CPU run as a 1×1 convolution, which reaches oneDNN: twice as fast as MKL
+    on AMD processors. CUDA and exported graphs keep the matrix product, since cuDNN would round to TF32.
+    """
+    if not torch.jit.is_scripting():  # noqa: SIM102  (TorchScript drops the branch only in this form)
+        if torch.compiler.is_exporting():
+            return x @ z.T
+    rows, width, columns = x.shape[0], x.shape[1], z.shape[0]
+    large = min(rows, columns, width) >= 48 and rows * columns * width >= 50_000_000
+    if large and x.is_cpu and x.dtype == torch.float32:
+        image = x.contiguous().view(1, rows, 1, width).permute(0, 3, 1, 2)
+        products = F.conv2d(image, z.contiguous().view(columns, width, 1, 1))
+        return products.permute(0, 2, 3, 1).reshape(rows, columns)
+    return x @ z.T
+
+
+def tile_rows(like: Tensor, width: int) -> int:
+    """How many rows of `width` values a temporary should have on the device of `like`.
+
+    A CPU tile fits the last-level cache, and the allocator reuses it: fresh pages cost more than the
+    arithmetic that fills them. A GPU tile is large enough to hide the launches.
+    """
+    values = 2_097_152 if like.is_cpu else 67_108_864
+    return max(1, values // max(1, width))
+
+
+def row_tiles(x: Tensor, rows: int) -> list[Tensor]:
+    """`x.split(rows)`, but whole under torch.export, where the number of rows is unknown."""
+    if not torch.jit.is_scripting():  # noqa: SIM102
+        if torch.compiler.is_exporting():
+            return [x]
+    return list(x.split(rows))
+
+
+def take(points: Tensor, rows: Tensor | slice) -> Tensor:
+    """`points[rows]`, by the faster of torch's two ways."""
+    return points[rows] if isinstance(rows, slice) else points.index_select(0, rows)
+
+
+def hold(module: nn.Module, **tensors: Tensor) -> None:
+    """Keep a module's constants as buffers, so that they follow it to a device and into a file."""
+    for name, tensor in tensors.items():
+        module.register_buffer(name, tensor)
+
+
+def spans(length: int, longest: int) -> Iterator[slice]:
+    """Cut `range(length)` into nearly equal slices of at most `longest` items."""
+    count = -(-length // longest)
+    for part in range(count):
+        yield slice(part * length // count, (part + 1) * length // count)
+
+
+def large_empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Uninitialised storage. On the CPU it comes from NumPy, whose huge pages are far cheaper to touch."""
+    if device.type != "cpu":
+        return torch.empty(tuple(shape), dtype=dtype, device=device)
+    return torch.from_numpy(np.empty(shape, dtype=str(dtype).removeprefix("torch.")))
+
+
+def weighted_row_sums(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+    """`Σₖ weights[p, k] · table[rows[p, k]]` as `[P, table width]`, reading only rows with a weight."""
+    used = weights != 0
+    counts = used.sum(1)
+    return F.embedding_bag(
+        rows[used], table, counts.cumsum(0) - counts, mode="sum", per_sample_weights=weights[used].to(table)
+    )
