@@ -1,31 +1,49 @@
 """Messages and progress. They go to standard error, so that results can be piped."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from rich.console import Console
+from rich.markup import escape
 from rich.progress import Progress
 
 Item = TypeVar("Item")
 _SECONDS_BETWEEN_LINES = 10
 
 
-def console(stderr: bool = True) -> Console:
+def plain_console(stderr: bool = False) -> Console:
     """A console that prints users' names as they are, never as markup."""
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+messages = plain_console(stderr=True)
 
 
 def say(message: str) -> None:
-    console().print(message)
+    messages.print(message.encode(errors="backslashreplace").decode(), soft_wrap=True)
+
+
+@contextmanager
+def meter(description: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yield a function that takes how much is done. A terminal gets a bar, and a log an occasional line."""
+    last_line = time.monotonic()
+    with Progress(console=messages, transient=True, disable=not messages.is_terminal, redirect_stdout=False) as bar:
+        task = bar.add_task(escape(description), total=total)
+
+        def show(done: int) -> None:
+            nonlocal last_line
+            bar.update(task, completed=done)
+            if bar.disable and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+                say(f"{description}: {done} of {total}")
+                last_line = time.monotonic()
+
+        yield show
 
 
 def track(items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
-    """Yield the items, under a bar on a terminal or with an occasional line in a log."""
-    output, last_line = console(), time.monotonic()
-    with Progress(console=output, transient=True, disable=not output.is_terminal) as bar:
-        for done, item in enumerate(bar.track(items, total, description=description)):
-            if not output.is_terminal and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
-                output.print(f"{description}: {done / total:.0%}")
-                last_line = time.monotonic()
+    with meter(description, total) as show:
+        for done, item in enumerate(items, 1):
             yield item
+            show(done)

@@ -20,22 +20,26 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
     return device
 
 
-def inner_products(x: Tensor, z: Tensor) -> Tensor:
-    """`x @ z.T` for x `[N, D]` and z `[M, D]`.
+def exporting() -> bool:
+    """Whether torch.export is tracing, so that nothing may depend on a size."""
+    if not torch.jit.is_scripting():  # TorchScript drops the branch only in this form
+        return torch.compiler.is_exporting()
+    return False
+
+
+def inner_products(x: Tensor, z: Tensor, offsets: Tensor | None = None) -> Tensor:
+    """`x @ z.T + offsets` for x `[N, D]`, z `[M, D]` and offsets `[M]`.
 
     Large float32 products on the CPU run as a 1×1 convolution, which reaches oneDNN: twice as fast as MKL
     on AMD processors. CUDA and exported graphs keep the matrix product, since cuDNN would round to TF32.
     """
-    if not torch.jit.is_scripting():  # noqa: SIM102  (TorchScript drops the branch only in this form)
-        if torch.compiler.is_exporting():
-            return x @ z.T
     rows, width, columns = x.shape[0], x.shape[1], z.shape[0]
-    large = min(rows, columns, width) >= 48 and rows * columns * width >= 50_000_000
-    if large and x.is_cpu and x.dtype == torch.float32:
+    suits = not exporting() and x.is_cpu and x.dtype == torch.float32
+    if suits and min(rows, columns) >= 48 and rows * columns * (width + 16) >= 30_000_000:
         image = x.contiguous().view(1, rows, 1, width).permute(0, 3, 1, 2)
-        products = F.conv2d(image, z.contiguous().view(columns, width, 1, 1))
+        products = F.conv2d(image, z.contiguous().view(columns, width, 1, 1), offsets)
         return products.permute(0, 2, 3, 1).reshape(rows, columns)
-    return x @ z.T
+    return F.linear(x, z, offsets)
 
 
 def tile_rows(like: Tensor, width: int) -> int:
@@ -50,10 +54,7 @@ def tile_rows(like: Tensor, width: int) -> int:
 
 def row_tiles(x: Tensor, rows: int) -> list[Tensor]:
     """`x.split(rows)`, but whole under torch.export, where the number of rows is unknown."""
-    if not torch.jit.is_scripting():  # noqa: SIM102
-        if torch.compiler.is_exporting():
-            return [x]
-    return list(x.split(rows))
+    return [x] if exporting() else list(x.split(rows))
 
 
 def take(points: Tensor, rows: Tensor | slice) -> Tensor:

@@ -1,0 +1,30 @@
+"""Modules from features to class scores, and the learners that train them."""
+
+from visrec_torch.classifiers.gaussian import Affine, GaussianLearner, Gaussians
+from visrec_torch.classifiers.neighbours import NearestNeighbour, NeighbourLearner
+from visrec_torch.classifiers.pipeline import ImageClassifier, VectorClassifier
+from visrec_torch.classifiers.radial import RadialLearner, RadialNetwork
+from visrec_torch.classifiers.rules import OneVsRest, Tournament, Vote
+from visrec_torch.classifiers.svm import SVM, KernelMachines, LinearMachines
+from visrec_torch.classifiers.svm_learner import SVMLearner
+from visrec_torch.data.examples import Examples
+
+__all__ = [
+    "SVM",
+    "Affine",
+    "Examples",
+    "GaussianLearner",
+    "Gaussians",
+    "ImageClassifier",
+    "KernelMachines",
+    "LinearMachines",
+    "NearestNeighbour",
+    "NeighbourLearner",
+    "OneVsRest",
+    "RadialLearner",
+    "RadialNetwork",
+    "SVMLearner",
+    "Tournament",
+    "VectorClassifier",
+    "Vote",
+]

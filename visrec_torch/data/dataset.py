@@ -26,6 +26,8 @@ class Dataset:
         subjects: the person or object that each shows, where several examples may show one.
         test: the set's own test examples, as a mask. Without it, the set is cross-validated.
         leave_one_out: whether each subject is a fold.
+        open_ended: whether vectors omit their trailing zeros, so that their width is not fixed.
+        known_classes: a model's classes, to number the labels by.
         notes: what the reader left out or assumed.
     """
 
@@ -35,6 +37,8 @@ class Dataset:
     subjects: Sequence[str] | None = None
     test: Tensor | None = None
     leave_one_out: bool = False
+    open_ended: bool = False
+    known_classes: list[str] | None = None
     synthetic: bool = False
     notes: list[str] = field(default_factory=list)
 
@@ -44,6 +48,8 @@ class Dataset:
     @cached_property
     def classes(self) -> list[str]:
         """In order of value where all are numbers, else of name."""
+        if self.known_classes is not None:
+            return self.known_classes
         names = sorted(set(self.targets))
         try:
             return sorted(names, key=float)
@@ -53,7 +59,7 @@ class Dataset:
     @cached_property
     def labels(self) -> Tensor:
         numbers = {name: number for number, name in enumerate(self.classes)}
-        return torch.tensor([numbers[target] for target in self.targets])
+        return torch.tensor([numbers[target] for target in self.targets], dtype=torch.int64)
 
     @property
     def holds_vectors(self) -> bool:
@@ -110,7 +116,7 @@ class Dataset:
 
     def summary(self) -> list[str]:
         """What was found, for the user to check."""
-        counts = [f"{name} {count}" for name, count in zip(self.classes, self.labels.bincount().tolist(), strict=True)]
+        counts = [f"{name} {count}" for name, count in zip(self.classes, self.labels.bincount(minlength=len(self.classes)).tolist(), strict=True)]
         line = f"{self.name}: {len(self)} {'rows' if self.holds_vectors else 'images'}"
         if self.subjects is not None:
             line += f" of {len(set(self.subjects))} subjects"

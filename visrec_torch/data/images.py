@@ -46,6 +46,11 @@ def _from_pil(image: Image.Image) -> Tensor:
     return torch.from_numpy(np.array(image if image.mode == "RGB" else image.convert("RGB"))).permute(2, 0, 1)
 
 
+def to_pil(image: Tensor) -> Image.Image:
+    """`[1 or 3, H, W]`, with values from 0 to 255."""
+    return Image.fromarray(image.clamp(0, 255).byte().expand(3, -1, -1).permute(1, 2, 0).cpu().numpy())
+
+
 def as_image(source: Any) -> Tensor:
     """A path, a PIL image, a tensor `[C, H, W]` or an array `[H, W, C]`. Floats run from 0 to 1."""
     if isinstance(source, str | os.PathLike):

@@ -52,10 +52,10 @@ def read_libsvm(root: str | None = None, test: str | None = None) -> Dataset:
     rows, labels = read_libsvm_rows(Path(root))
     test_path = Path(test or f"{root}.t")
     if test is None and not test_path.exists():
-        return Dataset(Path(root).name, rows, labels)
+        return Dataset(Path(root).name, rows, labels, open_ended=True)
     test_rows, test_labels = read_libsvm_rows(test_path, rows.shape[1])
     mask = torch.arange(len(rows) + len(test_rows)) >= len(rows)
-    return Dataset(Path(root).name, torch.cat([rows, test_rows]), labels + test_labels, test=mask)
+    return Dataset(Path(root).name, torch.cat([rows, test_rows]), labels + test_labels, test=mask, open_ended=True)
 
 
 def read_digits(root: str | None = None) -> Dataset:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from visrec_torch.errors import InputError
+from visrec_torch.tensors import exporting
 
 Images = Union[list[Tensor], Tensor]  # noqa: UP007  (TorchScript)
 
@@ -39,7 +40,7 @@ def grey(batch: Tensor) -> Tensor:
 
 def resize(batch: Tensor, height: int, width: int) -> Tensor:
     """Bilinear and antialiased, in the batch's own dtype."""
-    if batch.shape[2] == height and batch.shape[3] == width:
+    if not exporting() and batch.shape[2] == height and batch.shape[3] == width:
         return batch
     if batch.is_floating_point() or batch.is_cpu:  # only the CPU resizes bytes, which is far quicker
         return F.interpolate(batch, [height, width], mode="bilinear", antialias=True)
@@ -73,18 +74,22 @@ class Frame(EachImage):
         self.margin, self.longest = float(margin), longest
         if len(self.crop) != 4 or not all(0 <= self.crop[i] < self.crop[i + 2] <= 1 for i in (0, 1)):
             raise InputError(f"A crop is [left, top, right, bottom] as fractions from 0 to 1, not {crop}.")
-
-    def span(self, start: float, end: float, size: int) -> tuple[int, int]:
-        extra = self.margin * (end - start)
-        first = max(0, min(size - 1, int((start - extra) * size + 0.5)))
-        return first, max(first + 1, min(size, int((end + extra) * size + 0.5)))
+        # In millionths, because torch.export can follow sizes only through whole numbers.
+        extras = [margin * (self.crop[i % 2 + 2] - self.crop[i % 2]) * (-1 if i < 2 else 1) for i in range(4)]
+        self.edges = [round(1e6 * min(1, max(0, edge + extra))) for edge, extra in zip(self.crop, extras, strict=True)]
 
     def change(self, image: Tensor) -> Tensor:
-        left, right = self.span(self.crop[0], self.crop[2], image.shape[3])
-        top, bottom = self.span(self.crop[1], self.crop[3], image.shape[2])
-        scale = min(1.0, self.longest / max(bottom - top, right - left))
-        height, width = max(1, int(scale * (bottom - top) + 0.5)), max(1, int(scale * (right - left) + 0.5))
-        return resize(image[:, :, top:bottom, left:right], height, width)
+        for axis in (0, 1):
+            size = image.shape[3 - axis]
+            first = min(size - 1, (self.edges[axis] * size + 500_000) // 1_000_000)
+            count = max(1, (self.edges[axis + 2] * size + 500_000) // 1_000_000 - first)
+            if exporting():  # it cannot prove that a slice fits
+                image = image.index_select(3 - axis, first + torch.arange(count, device=image.device))
+            else:
+                image = image.narrow(3 - axis, first, count)
+        height, width = image.shape[2], image.shape[3]
+        longest = max(height, width, self.longest)
+        return resize(image, max(1, height * self.longest // longest), max(1, width * self.longest // longest))
 
 
 class Mirror(EachImage):

@@ -54,7 +54,7 @@ class Comparisons(ABC):
         largest = self.largest()
         values = large_empty((len(self), len(self)), self.dtype, largest.device)
         self.fill(values, lambda compared: compared)
-        return Table(values, self.dtype, self)
+        return Table(values, self.dtype, largest, lambda: self)
 
 
 def _fill_by_symmetry(table: Comparisons, out: Tensor, profile: Callable[[Tensor], Tensor]) -> None:
@@ -173,33 +173,43 @@ class Called(Comparisons):
 
 @dataclass
 class Table(Comparisons):
-    """Entries that are already known. `source`, if any, can compute them again with more digits."""
+    """Entries that are already known. `source`, if any, gives a way to compute them with more digits."""
 
     values: Tensor
     dtype: torch.dtype
-    source: Comparisons | None = None
+    extreme: Tensor
+    source: Callable[[], Comparisons] | None = None
+
+    @classmethod
+    def given(cls, values: Tensor) -> Self:
+        return cls(values, torch.float32, torch.stack(values.aminmax()).abs().max())
+
+    @property
+    def cost(self) -> float:
+        return 100
 
     def __len__(self) -> int:
         return len(self.values)
 
     def block(self, rows: Index, columns: Index) -> Tensor:
-        if isinstance(rows, Tensor) and isinstance(columns, Tensor):
-            return self.values[rows[:, None], columns].to(self.dtype)
-        if isinstance(columns, Tensor):  # rows are quicker to gather, and the table is symmetric
-            return take(self.values, columns)[:, rows].T.to(self.dtype)
-        return self.values[rows, columns].to(self.dtype, copy=isinstance(rows, slice))
+        if isinstance(rows, slice) and isinstance(columns, slice):
+            return self.values[rows, columns].to(self.dtype, copy=True)
+        # Gathering within rows is the slow part, and `gather` does it best.
+        part = take(self.values, rows)
+        part = part[:, columns] if isinstance(columns, slice) else part.gather(1, columns.expand(len(part), -1))
+        return part.to(self.dtype)
 
     def subset(self, rows: Tensor) -> "Table":
-        source = None if self.source is None else self.source.subset(rows)
-        return Table(self.values[rows[:, None], rows], self.dtype, source)
+        values, source = self.values.new_empty(len(rows), len(rows)), self.source
+        for part in spans(len(rows), tile_rows(values, len(self))):
+            torch.gather(take(self.values, rows[part]), 1, rows.expand(len(rows[part]), -1), out=values[part])
+        return Table(values, self.dtype, self.extreme, source and (lambda: source().subset(rows)))
 
     def double(self) -> Comparisons:
-        return replace(self, dtype=torch.float64) if self.source is None else self.source.double()
+        return replace(self, dtype=torch.float64) if self.source is None else self.source().double()
 
     def largest(self) -> Tensor:
-        if self.source is None:
-            return torch.stack(self.values.aminmax()).abs().max()
-        return self.source.largest()
+        return self.extreme
 
     def tabulate(self) -> "Table":
         return self

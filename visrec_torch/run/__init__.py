@@ -1,0 +1,1 @@
+"""From a config to a trained model, its metrics and its report."""

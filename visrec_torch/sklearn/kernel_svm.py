@@ -265,4 +265,4 @@ def _gram_table(gram: Any, size: int, device: torch.device) -> Table:
     gram = check_array(inputs.to_dense(inputs.untensor(gram)), dtype=[np.float64, np.float32], input_name="kernel")
     if gram.shape != (size, size):
         raise InputError(f"A precomputed kernel must be a square matrix, {size} × {size}, but it is {gram.shape}.")
-    return Table(inputs.to_tensor(gram, device), torch.float32)
+    return Table.given(inputs.to_tensor(gram, device))

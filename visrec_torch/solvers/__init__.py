@@ -1,0 +1,1 @@
+"""Optimisers that know nothing of images: the dual and primal SVM solvers, and k-means."""

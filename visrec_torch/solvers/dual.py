@@ -63,7 +63,7 @@ def solve_dual(
     steps, converged = torch.zeros_like(numbers), torch.ones_like(numbers, dtype=torch.bool)
     entries, dtype = [], torch.float32
 
-    for batch, examples in _batches(problems, torch.arange(len(problems), device=problems.device), limits):
+    for batch, examples in _batches(problems, problems.offsets.diff().nonzero()[:, 0], limits):
         members, labels = problems[batch].padded()
         whole = len(examples) == problems.width
         parts = matrices if whole else [matrix.subset(examples) for matrix in matrices]

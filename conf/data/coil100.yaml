@@ -1,0 +1,3 @@
+_target_: visrec_torch.data.public.read_coil100
+root: null
+classes: null

@@ -1,0 +1,3 @@
+_target_: visrec_torch.data.vectors.read_digits
+root: null
+classes: null

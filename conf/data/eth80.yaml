@@ -1,0 +1,4 @@
+_target_: visrec_torch.data.public.read_eth80
+root: null
+classes: null
+all_views: false

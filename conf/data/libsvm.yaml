@@ -1,0 +1,4 @@
+_target_: visrec_torch.data.vectors.read_libsvm
+root: null
+classes: null
+test: null  # the default is <root>.t, where that exists

@@ -1,0 +1,14 @@
+# What training and evaluation share.
+seed: 0
+output_dir: null  # outputs/<name>-<hash of the config>
+overwrite: false
+metric: accuracy  # or error: what the table shows and a sweeper is given
+
+hydra:  # it writes nothing of its own but a sweep's summary
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: ${sweep_dir:${output_dir},${name}}
+  job:
+    chdir: false

@@ -1,0 +1,62 @@
+"""The `visrec` command. Each sub-command imports only what it needs, so that it starts quickly."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from visrec_torch.errors import InputError, exit_on_error
+
+app = typer.Typer(
+    help="Classical visual recognition.", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
+_FOR_HYDRA = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
+Model = Annotated[Path, typer.Argument(help="A model.safetensors file, or the folder of its run.")]
+
+
+@app.command(context_settings=_FOR_HYDRA)
+def train(context: typer.Context) -> None:
+    """Run an experiment: experiment=NAME data=KIND data.root=PATH output_dir=DIR."""
+    from visrec_torch.run.command_line import main
+
+    main("train", context.args)
+
+
+@app.command(context_settings=_FOR_HYDRA)
+def evaluate(context: typer.Context) -> None:
+    """Test a saved model: checkpoint=FILE data=KIND data.root=PATH."""
+    from visrec_torch.run.command_line import main
+
+    main("evaluate", context.args)
+
+
+@app.command()
+def predict(
+    model: Model,
+    paths: Annotated[list[Path], typer.Argument(help="Images and folders, or LIBSVM text for a model of vectors.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list, with every class's score.")] = False,
+    threshold: Annotated[float | None, typer.Option(help="Give no label under this score.")] = None,
+) -> None:
+    """Print each input's class and score. An unreadable image is named, and the others go on."""
+    from visrec_torch import inference
+
+    failures: list[InputError] = []
+    with exit_on_error():
+        results = inference.predict(model, paths, threshold, on_error=failures.append)
+    if as_json:
+        print(json.dumps([{"path": r.path, "label": r.label, "score": r.score, "scores": r.scores} for r in results]))
+    else:
+        for result in results:
+            print(typer.format_filename(result.path or ""), result.label or "-", f"{result.score:.4f}", sep="\t")
+    if failures:
+        raise SystemExit("\n".join(f"Error: {failure}" for failure in failures))
+
+
+@app.command()
+def export(model: Model, file: Annotated[Path, typer.Argument(help=".pt or .pt2")]) -> None:
+    """Write a model as TorchScript (.pt) or as a torch.export program (.pt2)."""
+    from visrec_torch import exporting, storage
+
+    with exit_on_error():
+        exporting.export(storage.load(model), file)

@@ -1,0 +1,46 @@
+"""Models as files that need only torch."""
+
+import copy
+import json
+import os
+import warnings
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from visrec_torch.classifiers import VectorClassifier
+from visrec_torch.errors import InputError
+from visrec_torch.files import replacing
+
+
+def export(model: nn.Module, path: str | os.PathLike[str]) -> None:
+    """Write TorchScript to a `.pt` file, or a torch.export program to a `.pt2`.
+
+    Both carry the class names as the extra file `classes.json`. TorchScript has `.classes` too.
+    """
+    path = Path(path)
+    if path.suffix not in (".pt", ".pt2"):
+        raise InputError(f"Cannot export to {path}: the name must end in .pt (TorchScript) or .pt2 (torch.export).")
+    model = copy.deepcopy(model).cpu().eval()
+    extra = {"classes.json": json.dumps(getattr(model, "classes", []))}
+    with replacing(path) as temporary, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "`torch.jit")  # deprecated upstream
+        if path.suffix == ".pt":
+            torch.jit.save(torch.jit.script(model), temporary, _extra_files=extra)
+        else:
+            torch.export.save(_trace(model), temporary, extra_files=extra)
+
+
+def _trace(model: nn.Module) -> torch.export.ExportedProgram:
+    varies = torch.export.Dim.DYNAMIC
+    if isinstance(model, VectorClassifier):
+        example, sizes = torch.zeros(4, model.width), {0: varies}
+    else:
+        example, sizes = torch.zeros(4, 3, 97, 113, dtype=torch.uint8), {0: varies, 2: varies, 3: varies}
+    try:
+        return torch.export.export(model, (example,), dynamic_shapes=(sizes,))
+    except RuntimeError as error:
+        raise InputError(
+            "torch.export cannot express this model, whose shapes depend on its input. Export it to .pt, as TorchScript."
+        ) from error

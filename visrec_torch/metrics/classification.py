@@ -1,0 +1,46 @@
+"""How good class scores are."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+from torchmetrics.functional.classification import multiclass_confusion_matrix
+
+
+class MeanRank(Metric):
+    """The mean place of the true class when classes are sorted by score, from 1. Ties share their places."""
+
+    higher_is_better = False
+    total: Tensor
+    count: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.add_state("total", torch.zeros((), dtype=torch.float64), dist_reduce_fx="sum")
+        self.add_state("count", torch.zeros((), dtype=torch.int64), dist_reduce_fx="sum")
+
+    def update(self, scores: Tensor, labels: Tensor) -> None:
+        own = scores.gather(1, labels[:, None])
+        self.total += (scores > own).sum() + ((scores == own).sum() + len(labels)) / 2
+        self.count += len(labels)
+
+    def compute(self) -> Tensor:
+        return self.total / self.count
+
+
+def confusion(scores: Tensor, labels: Tensor) -> Tensor:
+    """Counts, with a row for each true class and a column for each answer."""
+    return multiclass_confusion_matrix(scores.argmax(1), labels, scores.shape[1])
+
+
+def classification_metrics(scores: Tensor, labels: Tensor, classes: Sequence[str], method: str = "") -> dict[str, float]:
+    """Flat keys, such as `error/METHOD` and `class_error/METHOD/CLASS`."""
+    counts, suffix = confusion(scores, labels), f"/{method}" if method else ""
+    right, sizes = counts.diagonal().tolist(), counts.sum(1).tolist()
+    return {
+        f"error{suffix}": (len(labels) - sum(right)) / len(labels),
+        f"accuracy{suffix}": sum(right) / len(labels),
+        f"mean_rank{suffix}": float(MeanRank()(scores, labels)),
+        **{f"class_error{suffix}/{name}": (n - r) / n for name, r, n in zip(classes, right, sizes, strict=True) if n},
+    }

@@ -1,0 +1,112 @@
+"""Report sections for any classifier. Each takes an outcome and its settings, and yields blocks."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import torch
+from matplotlib.axes import Axes
+from torch import Tensor
+
+from visrec_torch.classifiers import ImageClassifier
+from visrec_torch.metrics import confusion
+from visrec_torch.reports.page import Block, percent
+from visrec_torch.tasks.outcome import Outcome
+
+_MOST_CLASSES_SHOWN = 30
+
+
+def results(outcome: Outcome, metric: str, paper: Mapping[str, Mapping[str, float]] | None = None, note: str = "") -> Iterator[Block]:
+    """The table of methods. `paper` gives further columns of percentages: column, then method."""
+    classes, metrics = outcome.dataset.classes, outcome.metrics
+    shown = classes if len(classes) == 2 else []
+    columns = ["Method", metric.capitalize(), *(f"Error, {name}" for name in shown), *(paper or {})]
+    rows = []
+    for method, title in outcome.titles.items():
+        values = [metrics[f"{metric}/{method}"], *(metrics.get(f"class_error/{method}/{name}") for name in shown)]
+        saved = " (saved)" if method == outcome.kept and len(outcome.titles) > 1 else ""
+        theirs = [f"{column[method]}%" if method in column else "–" for column in (paper or {}).values()]
+        rows.append([title + saved, *(percent(value, 2) for value in values), *theirs])
+    yield Block("Results", note, columns, rows)
+
+
+def table(outcome: Outcome, title: str, columns: Sequence[str], rows: Sequence[Sequence[str]], note: str = "") -> Iterator[Block]:
+    """A table from the config. A cell that is the key of a metric shows its value."""
+    cells = [[percent(outcome.metrics[cell], 2) if cell in outcome.metrics else cell for cell in row] for row in rows]
+    yield Block(title, note, columns, cells)
+
+
+def heat_map(axes: Axes, values: Tensor, texts: Sequence[Sequence[str]], rows: Sequence[str], columns: Sequence[str]) -> None:
+    axes.imshow(values, cmap="Blues", aspect="auto")
+    axes.set_yticks(range(len(rows)), rows)
+    axes.set_xticks(range(len(columns)), columns)
+    dark = values > (values.max() + values.min()) / 2
+    for i, row in enumerate(texts):
+        for j, text in enumerate(row):
+            if text:
+                axes.text(j, i, text, ha="center", va="center", color="white" if dark[i, j] else "black", in_layout=False)
+
+
+def confusions(outcome: Outcome, methods: Sequence[str] | None = None) -> Iterator[Block]:
+    """A confusion matrix for each method named, or for the saved one."""
+    classes = outcome.dataset.classes
+    for method in methods or [outcome.kept]:
+        if method not in outcome.scores:
+            continue
+        counts = confusion(outcome.scores[method], outcome.labels)
+        block = Block(f"Confusions: {outcome.titles[method]}")
+        if len(classes) > _MOST_CLASSES_SHOWN:
+            worst = counts.fill_diagonal_(0).flatten().topk(10)
+            pairs = [(*divmod(int(at), len(classes)), int(n)) for n, at in zip(*worst, strict=True) if n]
+            block.columns, block.note = ["True class", "Answer", "Count"], "The most frequent." if pairs else "None."
+            block.rows = [[classes[true], classes[answer], str(count)] for true, answer, count in pairs]
+        else:
+            names = [name[:24] for name in classes]
+            with block.drawing(3.2 + 0.3 * len(classes), 2.4 + 0.25 * len(classes)) as axes:
+                texts = [[str(count or "") for count in row] for row in counts.tolist()]
+                heat_map(axes, counts / counts.sum(1, keepdim=True).clamp(min=1), texts, names, names)
+                axes.set(xlabel="answer", ylabel="true class")
+                axes.tick_params("x", labelrotation=90 if max(map(len, names)) > 3 else 0)
+        yield block
+
+
+def framed(outcome: Outcome, row: int) -> Tensor:
+    """An example as the model's features see it."""
+    assert isinstance(outcome.model, ImageClassifier)
+    return outcome.model.frame.change(outcome.dataset.load(row)[None])[0]
+
+
+def mistakes(outcome: Outcome, count: int = 24) -> Iterator[Block]:
+    """The images that the saved method got most wrong."""
+    if outcome.dataset.holds_vectors:
+        return
+    scores, classes = outcome.scores[outcome.kept], outcome.dataset.classes
+    best, answers = scores.max(1)
+    wrong = (answers != outcome.labels).nonzero()[:, 0]
+    shortfall = best[wrong] - scores[wrong, outcome.labels[wrong]]
+    note = f"{outcome.titles[outcome.kept]} got {len(wrong)} of {len(scores)} images wrong."
+    block = Block("Mistakes", note + (" The most confident come first." if len(wrong) > 1 else ""))
+    for place in wrong[shortfall.argsort(descending=True, stable=True)[:count]]:
+        row = int(outcome.rows[place])
+        caption = f"{outcome.dataset.targets[row]}, taken for {classes[answers[place]]}\n{outcome.dataset.label_of(row)}"
+        block.add_picture(framed(outcome, row), caption)
+    yield block
+
+
+def svm_settings(outcome: Outcome) -> Iterator[Block]:
+    """The saved SVM's settings and, where they were searched, the C-γ surface."""
+    details = outcome.details
+    if "surface" not in details:
+        return
+    gamma = "" if details["gamma"] is None else f" and γ = {details['gamma']:.3g}"
+    note = (
+        f"The saved model has C = {details['C']:.3g}{gamma}. "
+        f"Its support vectors are {percent(details['support_share'])} of its training examples."
+    )
+    block, errors = Block("Settings", note), 100 * (1 - torch.as_tensor(details["surface"]))
+    if errors.numel() > 1:
+        block.note += " The chart is the error on inner folds of the training examples, in percent."
+        with block.drawing(6, 1 + 0.45 * len(errors)) as axes:
+            gammas = ["" if gamma is None else f"{gamma:.3g}" for gamma in details["gammas"]]
+            texts = [[f"{error:.1f}" for error in row] for row in errors.tolist()]
+            heat_map(axes, -errors, texts, gammas, [f"{cost:.3g}" for cost in details["Cs"]])
+            axes.set(xlabel="C", ylabel="γ" if any(gammas) else "")
+    yield block

@@ -1,0 +1,85 @@
+"""Hydra configs: composing them, and building the objects that they describe."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, InstantiationException, MissingConfigException
+from hydra.utils import get_method, instantiate
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from visrec_torch.data.dataset import Dataset
+from visrec_torch.errors import InputError
+from visrec_torch.tasks.recipe import Feature, Method, Recipe
+
+CONFIG_PACKAGE = "visrec_torch.conf"
+PATH_KEYS = ("data.root", "data.test", "checkpoint", "output_dir")
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def quote(text: str) -> str:
+    """Text as a value in Hydra's grammar, with its commas, brackets and dollars taken literally."""
+    return QuotedString(text.replace("${", r"\${"), Quote.single).with_quotes()
+
+
+def resolve(config: DictConfig) -> dict[str, Any]:
+    """Plain values with absolute paths, so that the config means the same from any folder."""
+    with explained():
+        settings: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    for key in PATH_KEYS:
+        section, _, name = key.rpartition(".")
+        values = (settings.get(section) or {}) if section else settings
+        if values.get(name) is not None:
+            values[name] = os.path.abspath(Path(str(values[name])).expanduser())  # noqa: PTH100  (keeps links)
+    return settings
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turn Hydra's complaints into short ones."""
+    try:
+        yield
+    except InstantiationException as error:
+        cause = error.__cause__
+        if isinstance(cause, InputError | OSError):
+            raise cause from None
+        raise InputError(f"The config is wrong: {' '.join(str(error).splitlines())}") from error
+    except MissingConfigException as error:
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        choices = f" Choose from {', '.join(error.options)}." if error.options else ""
+        raise InputError(f"There is no {group or 'config'} {name!r}.{choices}") from None
+    except (HydraException, OmegaConfBaseException) as error:
+        raise InputError(" ".join(str(error).split("\n\n")[0].split())) from None
+
+
+def build(settings: Any, **more: Any) -> Any:
+    with explained():
+        return instantiate(settings, _convert_="all", **more)
+
+
+def read_dataset(data: dict[str, Any]) -> Dataset:
+    """`classes` selects from any reader's result, and `crop` is for the model."""
+    options = {key: value for key, value in data.items() if key not in ("classes", "crop")}
+    classes = data.get("classes")
+    with explained():
+        reader = get_method(options.pop("_target_"))
+    return reader(**options).select(classes if classes is None or isinstance(classes, list) else [classes])
+
+
+def build_recipe(model: dict[str, Any]) -> Recipe:
+    """Keys that a recipe does not have are settings that the others refer to, such as `C`."""
+    names = {field.name for field in fields(Recipe)}
+    parts = build({key: value for key, value in model.items() if key in names})
+    parts["features"] = {name: Feature(**feature) for name, feature in parts["features"].items()}
+    parts["methods"] = {name: Method(**method) for name, method in parts["methods"].items() if method}
+    return Recipe(**parts)

@@ -1,0 +1,121 @@
+"""The two jobs, training and evaluation, from resolved settings to a finished folder."""
+
+import hashlib
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import rich.box
+import rich.table
+import yaml
+
+from visrec_torch import storage
+from visrec_torch.data.dataset import Dataset
+from visrec_torch.errors import InputError
+from visrec_torch.files import read_text, write_text
+from visrec_torch.progress import plain_console, say
+from visrec_torch.reports import sections
+from visrec_torch.reports.page import render
+from visrec_torch.run.config import build, build_recipe, digest, read_dataset
+from visrec_torch.run.folder import Run, claim, read_record, write_record
+from visrec_torch.tasks.outcome import Outcome
+from visrec_torch.tensors import choose_device
+
+_NOT_PART_OF_THE_RESULT = ("output_dir", "overwrite", "trainer")
+
+
+def train(settings: dict[str, Any]) -> Run:
+    if not isinstance(settings["seed"], int) or not 0 <= settings["seed"] < 2**32:
+        raise InputError(f"seed must be a whole number from 0 to 2³² − 1, not {settings['seed']!r}.")
+    recipe, dataset = build_recipe(settings["model"]), read_dataset(settings["data"])
+    for line in dataset.summary():
+        say(line)
+    from visrec_torch.tasks.classification import ClassificationTask
+
+    task = ClassificationTask(recipe, dataset, settings["seed"])
+    folder, finished = _open(settings, {"data": dataset.fingerprint}, "model.safetensors")
+    if not finished:
+        task.run(folder / "checkpoint.ckpt", default_root_dir=folder, **build(settings["trainer"]))
+        storage.save(task.outcome.model, folder / "model.safetensors")
+        trained = [dataset.digests[row][:12] for row in task.trainings.any(0).nonzero()[:, 0].tolist()]
+        write_record(folder, trained=trained)
+        warning = f"For real data, run: {settings['real_command']}" if dataset.synthetic else ""
+        _publish(task.outcome, settings, folder, _synthetic(dataset) + warning)
+        (folder / "checkpoint.ckpt").unlink(missing_ok=True)
+    return _show(folder)
+
+
+def evaluate(settings: dict[str, Any]) -> Run:
+    model, checkpoint = storage.load(settings["checkpoint"]), Path(settings["checkpoint"])
+    checkpoint = checkpoint / "model.safetensors" if checkpoint.is_dir() else checkpoint
+    settings = settings | {"data": _data_to_test(settings.get("data"), checkpoint.parent)}
+    dataset = read_dataset(settings["data"])
+    for line in dataset.summary():
+        say(line)
+    if (Path(settings["output_dir"] or "") / "model.safetensors").exists() and settings["output_dir"]:
+        raise InputError(f"{settings['output_dir']} holds a trained model. Give the evaluation another output_dir.")
+    identity = {"model": hashlib.sha256(checkpoint.read_bytes()).hexdigest(), "data": dataset.fingerprint}
+    folder, finished = _open(settings, identity)
+    if not finished:
+        from visrec_torch.tasks import evaluation
+
+        outcome = evaluation.evaluate(model, dataset, choose_device(settings["trainer"]["accelerator"]))
+        trained = set(read_record(checkpoint.parent).get("trained", ()))
+        seen = sum(dataset.digests[row][:12] in trained for row in outcome.rows.tolist())
+        warning = f"{seen} of these {len(outcome.rows)} examples trained the model, so the figure flatters it." * bool(seen)
+        _publish(outcome, settings, folder, _synthetic(dataset) + warning)
+    return _show(folder)
+
+
+def _data_to_test(data: dict[str, Any] | None, run: Path) -> dict[str, Any]:
+    """The data asked for or else the model's own. A sample is drawn anew, so that the model has not seen it."""
+    if data is not None and "kind" not in data:
+        return data
+    if not (run / "config.yaml").exists():
+        raise InputError("Name the data to test on, with data=KIND data.root=PATH.")
+    trained_on = yaml.safe_load(read_text(run / "config.yaml"))
+    if "kind" in trained_on["data"]:
+        return trained_on["data"] | {"draw": trained_on["data"]["draw"] + 1}
+    return trained_on["data"] if data is None else data | {"kind": trained_on["sample"]}
+
+
+def _synthetic(dataset: Dataset) -> str:
+    return "This is synthetic sample data: its figures say nothing about real data. " if dataset.synthetic else ""
+
+
+def _open(settings: dict[str, Any], identity: dict[str, str], *products: str) -> tuple[Path, bool]:
+    config = digest({key: value for key, value in settings.items() if key not in _NOT_PART_OF_THE_RESULT})
+    folder = Path(settings["output_dir"] or f"outputs/{settings['name']}-{config[:8]}").absolute()
+    finished = claim(folder, {"config": config} | identity, settings["overwrite"], ("metrics.json", "report.html", *products))
+    if not finished:
+        write_text(folder / "config.yaml", _as_yaml(settings))
+    return folder, finished
+
+
+def _as_yaml(settings: dict[str, Any]) -> str:
+    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, default_flow_style=None)
+
+
+def _publish(outcome: Outcome, settings: dict[str, Any], folder: Path, warning: str) -> None:
+    blocks = [block for section in settings["report"].values() if section for block in build(section, _partial_=True)(outcome)]
+    facts = [*outcome.dataset.summary(), outcome.protocol]
+    shown = {key: settings[key] for key in ("seed", "model") if key in settings}  # a shared report names no path
+    write_text(folder / "report.html", render(settings["title"], warning, facts, blocks, _as_yaml(shown)))
+    tables = [next(sections.results(outcome, settings["metric"])), *(block for block in blocks if block.printed)]
+    write_record(folder, warning=warning, tables=[[block.columns, *block.rows] for block in tables])
+    write_text(folder / "metrics.json", json.dumps(outcome.metrics, indent=1) + "\n")
+
+
+def _show(folder: Path) -> Run:
+    record, console = read_record(folder), plain_console()
+    for columns, *rows in record["tables"]:
+        table = rich.table.Table(box=rich.box.SIMPLE_HEAD)
+        for number, column in enumerate(columns):
+            table.add_column(column, justify="right" if number else "left", overflow="fold")
+        for row in rows:
+            table.add_row(*row)
+        console.print(table)
+    for line in filter(None, [record["warning"], f"Report: {folder / 'report.html'}"]):
+        console.print(line, soft_wrap=True)
+    return Run(folder)

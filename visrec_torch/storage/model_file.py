@@ -1,0 +1,48 @@
+"""`save` and `load`. A file is tensors plus JSON, so opening one runs no code of its author's."""
+
+import json
+import os
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save as serialise
+from torch import Tensor, nn
+
+from visrec_torch.errors import InputError
+from visrec_torch.files import replacing
+from visrec_torch.storage.registry import build, describe
+
+FORMAT_VERSION = 1
+
+
+def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
+    """Write a module that is built from registered classes."""
+    tensors: dict[str, Tensor] = dict(model.state_dict())
+    metadata = {"format_version": str(FORMAT_VERSION), "model": json.dumps(describe(model, tensors))}
+    # Copies, because the format refuses views and tensors that share memory.
+    copies = {name: t.detach().to("cpu", copy=True, memory_format=torch.contiguous_format) for name, t in tensors.items()}
+    with replacing(path) as temporary:
+        temporary.write_bytes(serialise(copies, metadata))
+
+
+def load(path: str | os.PathLike[str]) -> nn.Module:
+    """A saved module, on the CPU and in eval mode. `path` is the file, or the folder of its run."""
+    path = Path(path, "model.safetensors") if Path(path).is_dir() else Path(path)
+    if not path.is_file():
+        raise InputError(f"There is no model file {path}.")
+    try:
+        with safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+            if not {"format_version", "model"} <= metadata.keys():
+                raise InputError("it is not a visrec_torch model.")
+            if int(metadata["format_version"]) > FORMAT_VERSION:
+                raise InputError(f"it has the newer format {metadata['format_version']}. Upgrade visrec_torch.")
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        model = build(json.loads(metadata["model"]), tensors)
+        model.load_state_dict({name: tensors[name] for name in model.state_dict()})
+    except InputError as error:
+        raise InputError(f"Cannot load {path}: {error}") from None
+    except (SafetensorError, OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
+        raise InputError(f"Cannot load {path}: it is damaged, cut off or not a model ({error}).") from None
+    return model.eval()

@@ -1,0 +1,158 @@
+"""The fold loop that every classifier is trained and tested in."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from visrec_torch.data.dataset import Dataset
+from visrec_torch.data.examples import Examples, Fitted, Pool, select
+from visrec_torch.data.folds import assign_folds
+from visrec_torch.errors import InputError
+from visrec_torch.metrics import classification_metrics
+from visrec_torch.progress import say
+from visrec_torch.tasks.extraction import Extracted, extract
+from visrec_torch.tasks.outcome import Outcome
+from visrec_torch.tasks.recipe import Recipe
+from visrec_torch.tasks.rounds import RoundTask
+
+
+class ClassificationTask(RoundTask):
+    """A round for each fold, and a last one that trains the kept method on everything.
+
+    A set with test examples of its own has one round, whose model is the one kept.
+    """
+
+    extracted: Extracted
+    outcome: Outcome
+
+    def __init__(self, recipe: Recipe, dataset: Dataset, seed: int) -> None:
+        super().__init__()
+        self.recipe, self.dataset, self.seed = recipe, dataset, seed
+        _check(recipe, dataset)
+        if dataset.test is None:
+            count = len(dataset) if dataset.leave_one_out else recipe.folds
+            numbers = assign_folds(dataset.labels, dataset.groups, count, seed)
+            self.tests = numbers == numbers.unique()[:, None]
+            self.trainings = ~self.tests
+            self.round_count = len(self.tests) + 1
+            apart = "subject" if dataset.subjects else "example"
+            self.protocol = f"{len(self.tests)}-fold cross-validation, with no {apart} on both sides."
+        else:
+            leaked = ~dataset.test & torch.isin(dataset.groups, dataset.groups[dataset.test])
+            if leaked.any():
+                say(f"{int(leaked.sum())} training images are left out: their content or subject is in the test set.")
+            self.tests, self.trainings, self.round_count = dataset.test[None], ~(dataset.test | leaked)[None], 1
+            self.protocol = "Trained and tested on the set's own split."
+        if min(len(dataset.labels[training].unique()) for training in self.trainings) < 2:
+            raise InputError(f"{dataset.name} is too small: with its test part set aside, fewer than two classes are left.")
+
+    def on_train_start(self) -> None:
+        self.extracted = extract(self.recipe, self.dataset, self.device)
+
+    def run_round(self, number: int) -> dict[str, Any]:
+        if number == len(self.tests):
+            fold = self._fold(torch.ones_like(self.tests[0]), number)
+            self._finish(self.finished, fold)
+            return {}
+        fold, rows = self._fold(self.trainings[number], number), self.tests[number].nonzero()[:, 0]
+        result: dict[str, Any] = {"rows": rows, "scores": {}, "metrics": {}, "details": {}}
+        for method in self.recipe.methods:
+            fitted = fold.fit(method)
+            result["scores"][method] = fold.score(method, rows.to(self.device)).cpu()
+            result["metrics"][f"validation_accuracy/{method}"] = fitted.validation
+            if "support_share" in fitted.details:
+                result["metrics"][f"support_share/{method}"] = fitted.details["support_share"]
+        for name, study in self.recipe.studies.items():
+            models = {method: fold.model(self.dataset, method) for method in self.recipe.methods}
+            metrics, result["details"][name] = study(models, self.dataset, rows, self.seed)
+            result["metrics"] |= metrics
+        if self.round_count == 1:
+            self._finish([result], fold)
+        return result
+
+    def _fold(self, training: Tensor, number: int) -> "_Fold":
+        source, dataset = self.extracted.source, self.dataset
+        labels, groups = dataset.labels.to(source.device)[source], dataset.groups.to(source.device)[source]
+        rows = torch.arange(len(source), device=source.device)
+        everything = Examples(Pool([]), rows, labels, groups, self.extracted.variant == 0, len(dataset.classes))
+        examples = replace(everything[training.to(source.device)[source]], seed=1000 * self.seed + number)
+        return _Fold(self.recipe, self.extracted, examples)
+
+    def _finish(self, results: list[dict[str, Any]], fold: "_Fold") -> None:
+        dataset, methods = self.dataset, self.recipe.methods
+        rows = torch.cat([result["rows"] for result in results])
+        scores = {method: torch.cat([result["scores"][method] for result in results]) for method in methods}
+        sizes = [len(result["rows"]) for result in results]
+        means = {key: fmean((result["metrics"][key] for result in results), sizes) for key in results[0]["metrics"]}
+        kept = self.recipe.keep or max(methods, key=lambda method: means[f"validation_accuracy/{method}"])
+
+        metrics = classification_metrics(scores[kept], dataset.labels[rows], dataset.classes)
+        validation = means[f"validation_accuracy/{kept}"]
+        metrics |= {"validation_accuracy": validation, "validation_error": 1 - validation}
+        for method in methods:
+            metrics |= classification_metrics(scores[method], dataset.labels[rows], dataset.classes, method)
+        details = {key: value.cpu() if isinstance(value, Tensor) else value for key, value in fold.fit(kept).details.items()}
+        if "support" in details:
+            details["support"] = self.extracted.source.cpu()[details["support"]]
+        titles = {name: method.title or name for name, method in methods.items()}
+        model = fold.model(dataset, kept).cpu()
+        self.outcome = Outcome(
+            dataset, self.protocol, rows, scores, titles, kept, model, metrics | means, details | results[0]["details"]
+        )
+
+
+class _Fold:
+    """The features and methods fitted to one training set, each once."""
+
+    def __init__(self, recipe: Recipe, extracted: Extracted, examples: Examples) -> None:
+        self.recipe, self.extracted, self.examples = recipe, extracted, examples
+        self.learnt: dict[str, nn.Module] = {}
+        self.pools: dict[tuple[str, ...], Pool] = {}
+        self.fitted: dict[str, Fitted] = {}
+
+    def pool(self, names: Iterable[str]) -> Pool:
+        names = tuple(names)
+        if names not in self.pools:
+            if len(names) > 1:
+                parts = [self.pool([name]).values for name in names]
+                self.pools[names] = Pool(torch.cat([part for part in parts if isinstance(part, Tensor)], 1))
+            elif learner := self.recipe.features[names[0]].learn:
+                raw = self.extracted.pools[names[0]]
+                self.learnt[names[0]] = module = learner.fit(replace(self.examples, pool=raw)).module
+                self.pools[names] = Pool(module(raw.values))
+            else:
+                self.pools[names] = self.extracted.pools[names[0]]
+        return self.pools[names]
+
+    def fit(self, method: str) -> Fitted:
+        if method not in self.fitted:
+            examples = replace(self.examples, pool=self.pool(self.recipe.features_of(method)))
+            self.fitted[method] = self.recipe.methods[method].learner.fit(examples)
+        return self.fitted[method]
+
+    def score(self, method: str, examples: Tensor) -> Tensor:
+        """Scores for some of the data set's examples, as the whole model would give them."""
+        source, views = self.extracted.source, 1 + self.recipe.mirror
+        rows = (torch.isin(source, examples) & (self.extracted.variant < views)).nonzero()[:, 0]
+        rows = rows[source[rows].argsort(stable=True)]
+        scores = self.fit(method).module(select(self.pool(self.recipe.features_of(method)).values, rows))
+        return scores.unflatten(0, (-1, views)).mean(1).float()
+
+    def model(self, dataset: Dataset, method: str) -> nn.Module:
+        head = self.fit(method).module
+        return self.recipe.assemble(dataset, method, self.learnt, head)
+
+
+def _check(recipe: Recipe, dataset: Dataset) -> None:
+    if len(dataset.classes) < 2:
+        found = f"only the class {dataset.classes[0]!r}" if dataset.classes else "no labelled example"
+        raise InputError(f"{dataset.name} has {found}. A classifier needs at least two classes.")
+    if dataset.holds_vectors != (recipe.frame is None):
+        advice = "vectors: use experiment=svm" if dataset.holds_vectors else "images: use experiment=classify"
+        raise InputError(f"This experiment cannot take {dataset.name}, which holds {advice}.")
+    if dataset.test is not None and not dataset.test.any():
+        raise InputError(f"{dataset.name} has none of its test examples.")

@@ -1,0 +1,41 @@
+"""Testing a saved classifier on a data set."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from visrec_torch.classifiers import ImageClassifier, VectorClassifier
+from visrec_torch.data.dataset import Dataset
+from visrec_torch.errors import InputError
+from visrec_torch.metrics import classification_metrics
+from visrec_torch.tasks.extraction import framed_batches
+from visrec_torch.tasks.outcome import Outcome
+
+
+@torch.no_grad()
+def evaluate(model: nn.Module, dataset: Dataset, device: torch.device) -> Outcome:
+    """Test on the set's own test examples or, if it names none, on all. Classes are matched by name."""
+    if not isinstance(model, ImageClassifier | VectorClassifier):
+        raise InputError(f"The checkpoint holds a {type(model).__name__}, and not a whole classifier.")
+    if unknown := [name for name in dataset.classes if name not in model.classes]:
+        raise InputError(f"{dataset.name} has the class {unknown[0]!r}, but the model knows {', '.join(model.classes)}.")
+    dataset = replace(dataset, known_classes=model.classes)
+    rows = torch.arange(len(dataset)) if dataset.test is None else dataset.test.nonzero()[:, 0]
+    if len(rows) == 0:
+        raise InputError(f"{dataset.name} has no example to test.")
+    model.to(device)
+    if isinstance(model, ImageClassifier) and not dataset.holds_vectors:
+        batches = framed_batches(dataset, rows.tolist(), model.frame, device, "Testing")
+        scores = torch.cat([model.framed_scores(images) for _, images in batches]).cpu()
+    elif isinstance(model, VectorClassifier) and dataset.holds_vectors and isinstance(dataset.items, Tensor):
+        if dataset.items.shape[1] != model.width and not dataset.open_ended:
+            raise InputError(f"The model takes {model.width} values, but {dataset.name} has {dataset.items.shape[1]}.")
+        vectors = nn.functional.pad(dataset.items[rows], (0, model.width - dataset.items.shape[1]))
+        scores = model(vectors.to(device)).cpu()
+    else:
+        raise InputError(f"The model cannot take {dataset.name}: one is for images and the other for vectors.")
+    metrics = classification_metrics(scores, dataset.labels[rows], model.classes)
+    metrics |= classification_metrics(scores, dataset.labels[rows], model.classes, "model")
+    protocol = "A saved model, on " + ("all the examples." if dataset.test is None else "the set's own test examples.")
+    return Outcome(dataset, protocol, rows, {"model": scores}, {"model": "Saved model"}, "model", model.cpu(), metrics)
