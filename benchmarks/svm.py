@@ -33,7 +33,12 @@ def grid(args):
         ours, _ = best_time(partial(search.fit, x, y))
         other = GridSearchCV(peer(), {"C": costs, "gamma": gammas}, cv=5, scoring=scoring)
         theirs, _ = best_time(partial(other.fit, x, y))
-        report(f"SVCCV, {scoring}", ours, {name: theirs}, f"best {search.best_score_:.4f}, {other.best_score_:.4f}")
+        report(
+            f"SVCCV, {scoring}",
+            ours,
+            {name: theirs},
+            f"best {search.best_score_:.4f}, {other.best_score_:.4f}",
+        )
 
 
 def coil(args):
@@ -104,7 +109,10 @@ def linear(args):
     }
     for name, (x, y, cost) in sets.items():
         for loss in ("squared_hinge", "hinge"):
-            model, other = LinearSVC(C=cost, loss=loss, device=args.device), sklearn.svm.LinearSVC(C=cost, loss=loss)
+            model, other = (
+                LinearSVC(C=cost, loss=loss, device=args.device),
+                sklearn.svm.LinearSVC(C=cost, loss=loss),
+            )
             ours, theirs = best_time(partial(model.fit, x, y))[0], best_time(partial(other.fit, x, y))[0]
             excess = primal_objective(model, x, y) / primal_objective(other, x, y) - 1
             note = f"objective {excess:+.0e}, {model.n_iter_} iterations"

@@ -9,7 +9,10 @@ import typer
 from visrec_torch.errors import InputError, exit_on_error
 
 app = typer.Typer(
-    help="Classical visual recognition.", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+    help="Classical visual recognition.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
 )
 _FOR_HYDRA = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
 Model = Annotated[Path, typer.Argument(help="A model.safetensors file, or the folder of its run.")]
@@ -49,8 +52,9 @@ def predict(
     else:
         for result in results:
             print(typer.format_filename(result.path or ""), result.label or "-", f"{result.score:.4f}", sep="\t")
-    if failures:
-        raise SystemExit("\n".join(f"Error: {failure}" for failure in failures))
+    for failure in failures:
+        typer.echo(f"Error: {failure}", err=True)
+    raise typer.Exit(1 if failures else 0)
 
 
 @app.command()

@@ -42,5 +42,5 @@ def _trace(model: nn.Module) -> torch.export.ExportedProgram:
         return torch.export.export(model, (example,), dynamic_shapes=(sizes,))
     except RuntimeError as error:
         raise InputError(
-            "torch.export cannot express this model, whose shapes depend on its input. Export it to .pt, as TorchScript."
+            "torch.export cannot express this model, whose shapes depend on its input. Use TorchScript (.pt)."
         ) from error

@@ -99,7 +99,12 @@ def _score_rows(model: VectorClassifier, source: Any) -> Iterator[tuple[list[Any
     if all(isinstance(path, str | os.PathLike) for path in paths):
         parts = [(path, read_libsvm_rows(Path(path), model.width)[0]) for path in paths]
     else:
-        parts = [(None, torch.atleast_2d(source if isinstance(source, Tensor) else torch.tensor(np.asarray(source))))]
+        parts = [
+            (
+                None,
+                torch.atleast_2d(source if isinstance(source, Tensor) else torch.tensor(np.asarray(source))),
+            )
+        ]
     for path, rows in parts:
         if not rows.isfinite().all():
             raise InputError("The rows hold NaN or an infinite value.")

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from visrec_torch.tensors import spans, take
+
 
 @dataclass(frozen=True)
 class SparseRows:
@@ -62,6 +64,11 @@ class SparseRows:
         return len(self.offsets) - 1
 
     def __getitem__(self, rows: Tensor | slice) -> Self:
+        if isinstance(rows, slice) and rows.step is None:
+            start, stop, _ = rows.indices(len(self))
+            offsets = self.offsets[start : stop + 1]
+            run = slice(*offsets[[0, -1]].tolist())
+            return type(self)(offsets - run.start, self.columns[run], self.values[run], self.width)
         starts, lengths = self.offsets[:-1][rows], self.offsets.diff()[rows]
         offsets = F.pad(lengths.cumsum(0), (1, 0))
         shifts = (starts - offsets[:-1]).repeat_interleave(lengths)
@@ -96,13 +103,22 @@ class SparseRows:
         return torch.segment_reduce(self.values.square(), "sum", offsets=self.offsets)
 
     def inner_products(self, other: "SparseRows") -> Tensor:
-        """`self @ other.T` as a dense matrix. `other` is made dense over the columns that it uses."""
-        used, place = other.columns.unique(return_inverse=True)
-        table = self.values.new_zeros(len(used) + 1, len(other))
-        table[place + 1, other.row_of_value] = other.values
-        row_in_table = self.columns.new_zeros(self.width)
-        row_in_table[used] = torch.arange(1, len(used) + 1, device=self.device)
-        return sparse_product(self.offsets, row_in_table[self.columns], self.values, table)
+        """`self @ other.T` as a dense matrix.
+
+        The side with fewer rows is made dense, over the columns that it uses and in parts that stay in cache.
+        """
+        if len(other) > len(self):
+            return other.inner_products(self).T
+        parts = []
+        for rows in spans(len(other), 128 if self.values.is_cpu else 4096):
+            part = other[rows]
+            used, place = part.columns.unique(return_inverse=True)
+            table = self.values.new_zeros(len(used) + 1, len(part))
+            table[place + 1, part.row_of_value] = part.values
+            row_in_table = self.columns.new_zeros(self.width)
+            row_in_table[used] = torch.arange(1, len(used) + 1, device=self.device)
+            parts.append(sparse_product(self.offsets, take(row_in_table, self.columns), self.values, table))
+        return torch.cat(parts, 1) if parts else self.values.new_zeros(len(self), 0)
 
 
 def sparse_product(offsets: Tensor, columns: Tensor, values: Tensor, dense: Tensor) -> Tensor:

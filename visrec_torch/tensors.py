@@ -27,6 +27,13 @@ def exporting() -> bool:
     return False
 
 
+def larger(a: int, b: int) -> int:
+    """`max` of two sizes, which leaves torch.export free to meet either."""
+    if not torch.jit.is_scripting():
+        return torch.sym_max(a, b)  # type: ignore[return-value]
+    return max(a, b)
+
+
 def inner_products(x: Tensor, z: Tensor, offsets: Tensor | None = None) -> Tensor:
     """`x @ z.T + offsets` for x `[N, D]`, z `[M, D]` and offsets `[M]`.
 

@@ -100,6 +100,8 @@ class GaussianLearner(TunedLearner):
             bias = _presence(counts) - white_means.square().sum(1) / 2
             return Affine((white_means @ whitener).float(), bias.float())
         centre = counts @ white_means / len(x)
-        axes = torch.linalg.svd((white_means - centre) * counts.sqrt()[:, None], full_matrices=False).Vh[: len(means) - 1]
+        axes = torch.linalg.svd((white_means - centre) * counts.sqrt()[:, None], full_matrices=False).Vh[
+            : len(means) - 1
+        ]
         project = Affine((axes @ whitener).float(), -(axes @ centre).float())
         return nn.Sequential(project, _gaussians(project(x), examples, shrinkage, priors=True))

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from visrec_torch.features.images import Frame, Images, Mirror
-from visrec_torch.tensors import exporting
+from visrec_torch.features.images import Frame, Images, Mirror, is_empty
 
 
 class ImageClassifier(nn.Module):
@@ -30,15 +29,8 @@ class ImageClassifier(nn.Module):
         self.frame, self.mirror, self.flip = frame or Frame(), mirror, Mirror()
 
     def forward(self, images: Images) -> Tensor:
-        if isinstance(images, Tensor):
-            _check_images(images)
-            if not exporting() and images.shape[0] == 0:
-                return images.new_zeros([0, len(self.classes)], dtype=torch.float32)
-        else:
-            if len(images) == 0:
-                return torch.zeros(0, len(self.classes))
-            for image in images:
-                _check_images(image[None])
+        if is_empty(images):
+            return torch.zeros(0, len(self.classes))
         return self.framed_scores(self.frame(images))
 
     def framed_scores(self, images: Images) -> Tensor:
@@ -47,11 +39,6 @@ class ImageClassifier(nn.Module):
         if self.mirror:
             scores = (scores + self.head(self.features(self.flip(images)))) / 2
         return scores.float()
-
-
-def _check_images(batch: Tensor) -> None:
-    if batch.dim() != 4 or batch.dtype != torch.uint8 or (batch.shape[1] != 3 and batch.shape[1] != 1):
-        raise ValueError("A classifier takes a list of uint8 [3, H, W] images, or one uint8 [N, 3, H, W] tensor.")
 
 
 class VectorClassifier(nn.Module):

@@ -56,7 +56,10 @@ class RadialLearner(TunedLearner):
     """
 
     def __init__(
-        self, sizes: Sequence[int] = (50, 100, 200), gammas: Sequence[float] = (0.5, 2), members: int | None = None
+        self,
+        sizes: Sequence[int] = (50, 100, 200),
+        gammas: Sequence[float] = (0.5, 2),
+        members: int | None = None,
     ) -> None:
         self.shapes, self.members = list(product(sizes, gammas)), members
         if not members:

@@ -116,7 +116,12 @@ class Dataset:
 
     def summary(self) -> list[str]:
         """What was found, for the user to check."""
-        counts = [f"{name} {count}" for name, count in zip(self.classes, self.labels.bincount(minlength=len(self.classes)).tolist(), strict=True)]
+        counts = [
+            f"{name}: {count}"
+            for name, count in zip(
+                self.classes, self.labels.bincount(minlength=len(self.classes)).tolist(), strict=True
+            )
+        ]
         line = f"{self.name}: {len(self)} {'rows' if self.holds_vectors else 'images'}"
         if self.subjects is not None:
             line += f" of {len(set(self.subjects))} subjects"

@@ -52,7 +52,15 @@ class Examples:
     def of(cls, values: Values, labels: Tensor, groups: Tensor | None = None, seed: int = 0) -> Self:
         """Examples from features and labels 0, 1, …, for a pipeline of your own."""
         rows = torch.arange(len(labels), device=labels.device)
-        return cls(Pool(values), rows, labels, rows if groups is None else groups, rows >= 0, int(labels.max()) + 1, seed)
+        return cls(
+            Pool(values),
+            rows,
+            labels,
+            rows if groups is None else groups,
+            rows >= 0,
+            int(labels.max()) + 1,
+            seed,
+        )
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -52,7 +52,9 @@ def _subjects(places: list[tuple[str, ...]], pattern: str, notes: list[str]) -> 
         matches = [re.search(pattern, "/".join(parts[1:])) for parts in places]
     except re.error as error:
         raise InputError(f"data.subject is not a regular expression: {error}.") from None
-    names = [match[match.lastindex or 0] if match else "/".join(parts) for match, parts in zip(matches, places, strict=True)]
+    names = [
+        match[match.lastindex or 0] if match else "/".join(parts) for match, parts in zip(matches, places, strict=True)
+    ]
     by_class = defaultdict(set)
     for name, parts in zip(names, places, strict=True):
         by_class[parts[0]].add(name)

@@ -23,7 +23,11 @@ _LFW = (
         "male_names.txt",
         "sha256:2abf7a487ff94869a125cb03c71431139fb64f5aac5cb33f061bb95516f92db3",
     ),
-    Download("https://ndownloader.figshare.com/files/5976015", "lfw-funneled.tgz", "sha256:b47c8422c8cded889dc5a13418c4bc2abbda121092b3533a83306f90d900100a"),
+    Download(
+        "https://ndownloader.figshare.com/files/5976015",
+        "lfw-funneled.tgz",
+        "sha256:b47c8422c8cded889dc5a13418c4bc2abbda121092b3533a83306f90d900100a",
+    ),
 )
 _COIL = Download(
     "https://www.cs.columbia.edu/CAVE/databases/SLAM_coil-20_coil-100/coil-100/coil-100.zip",

@@ -9,17 +9,14 @@ from visrec_torch.features.images import Images
 
 
 class Chain(nn.Module):
-    """Modules in a row, of which the first takes images. Unlike `nn.Sequential`, it scripts for lists."""
+    """`encode(extract(images))`. Unlike `nn.Sequential`, it scripts for lists."""
 
-    def __init__(self, steps: Iterable[nn.Module]) -> None:
+    def __init__(self, extract: nn.Module, encode: nn.Module) -> None:
         super().__init__()
-        self.steps = nn.ModuleList(steps)
+        self.extract, self.encode = extract, encode
 
-    def forward(self, images: Images):  # type: ignore[no-untyped-def]  # TorchScript infers the last step's type
-        values = images
-        for step in self.steps:
-            values = step(values)
-        return values
+    def forward(self, images: Images) -> Tensor:
+        return self.encode(self.extract(images))
 
 
 class Concatenate(nn.Module):

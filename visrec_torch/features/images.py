@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from visrec_torch.errors import InputError
-from visrec_torch.tensors import exporting
+from visrec_torch.tensors import exporting, larger
 
 Images = Union[list[Tensor], Tensor]  # noqa: UP007  (TorchScript)
 
@@ -28,6 +28,15 @@ def batches(images: Images, pixels: int = 2_000_000) -> list[Tensor]:
             stacks.append(first[None] if end - start == 1 else torch.stack(images[start:end]))
             start = end
     return stacks
+
+
+def is_empty(images: Images) -> bool:
+    """Whether a model was given no image. Anything but uint8 images is refused, since its range is unknown."""
+    stacks = [images] if isinstance(images, Tensor) else [image[None] for image in images]
+    for stack in stacks:
+        if stack.dim() != 4 or stack.dtype != torch.uint8 or (stack.shape[1] != 3 and stack.shape[1] != 1):
+            raise ValueError("A model takes a list of uint8 [3, H, W] images, or one uint8 [N, 3, H, W] tensor.")
+    return not exporting() and (len(stacks) == 0 or stacks[0].shape[0] == 0)
 
 
 def grey(batch: Tensor) -> Tensor:
@@ -88,8 +97,8 @@ class Frame(EachImage):
             else:
                 image = image.narrow(3 - axis, first, count)
         height, width = image.shape[2], image.shape[3]
-        longest = max(height, width, self.longest)
-        return resize(image, max(1, height * self.longest // longest), max(1, width * self.longest // longest))
+        longest = larger(larger(height, width), self.longest)
+        return resize(image, larger(1, height * self.longest // longest), larger(1, width * self.longest // longest))
 
 
 class Mirror(EachImage):
@@ -97,17 +106,3 @@ class Mirror(EachImage):
 
     def change(self, image: Tensor) -> Tensor:
         return image.flip(-1)
-
-
-class Shift(EachImage):
-    """Move the content right and down by whole pixels, repeating the edge."""
-
-    def __init__(self, right: int, down: int = 0) -> None:
-        super().__init__()
-        self.right, self.down = right, down
-
-    def change(self, image: Tensor) -> Tensor:
-        height, width = image.shape[-2], image.shape[-1]
-        rows = (torch.arange(height, device=image.device) - self.down).clamp(0, height - 1)
-        columns = (torch.arange(width, device=image.device) - self.right).clamp(0, width - 1)
-        return image[..., rows[:, None], columns]

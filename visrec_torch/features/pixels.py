@@ -1,7 +1,10 @@
 """Features that are the input's own values: thumbnails, and plain vectors."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from visrec_torch.data.examples import Examples, Fitted
 from visrec_torch.features.images import Images, batches, grey
@@ -54,6 +57,28 @@ class Thumbnail(nn.Module):
             thumbnails.append((rows @ (grey(batch) @ columns.T)).flatten(1))
         values = torch.cat(thumbnails)
         return ((equalise(values, self.mask) if self.equalised else values / 255) - 0.5) * self.mask
+
+
+class LocalLevels(nn.Module):
+    """Which grey levels each cell of a thumbnail holds, as the cell's means of cos ωv and sin ωv.
+
+    A pixel can move these only so far, however wrong it is, which is what survives occlusion. The same terms
+    of a blurred thumbnail survive noise.
+
+    Args:
+        sharp, blurred: the frequencies ω, in radians from black to white.
+    """
+
+    def __init__(self, side: int, cell: int, sharp: Sequence[float], blurred: Sequence[float]) -> None:
+        super().__init__()
+        self.side, self.cell, self.thumbnail = side, cell, Thumbnail(side, side)
+        self.sharp, self.blurred = [float(omega) for omega in sharp], [float(omega) for omega in blurred]
+
+    def forward(self, images: Images) -> Tensor:
+        sharp = self.thumbnail(images).view(-1, 1, self.side, self.side)
+        blurred = F.avg_pool2d(F.pad(sharp, [1, 1, 1, 1], "replicate"), 3, 1)
+        phases = torch.cat([sharp * omega for omega in self.sharp] + [blurred * omega for omega in self.blurred], 1)
+        return F.avg_pool2d(torch.cat([phases.cos(), phases.sin()], 1), self.cell).flatten(1)
 
 
 class Vectors(nn.Module):

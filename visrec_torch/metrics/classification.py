@@ -34,7 +34,9 @@ def confusion(scores: Tensor, labels: Tensor) -> Tensor:
     return multiclass_confusion_matrix(scores.argmax(1), labels, scores.shape[1])
 
 
-def classification_metrics(scores: Tensor, labels: Tensor, classes: Sequence[str], method: str = "") -> dict[str, float]:
+def classification_metrics(
+    scores: Tensor, labels: Tensor, classes: Sequence[str], method: str = ""
+) -> dict[str, float]:
     """Flat keys, such as `error/METHOD` and `class_error/METHOD/CLASS`."""
     counts, suffix = confusion(scores, labels), f"/{method}" if method else ""
     right, sizes = counts.diagonal().tolist(), counts.sum(1).tolist()

@@ -14,35 +14,52 @@ from visrec_torch.tasks.outcome import Outcome
 _MOST_CLASSES_SHOWN = 30
 
 
-def results(outcome: Outcome, metric: str, paper: Mapping[str, Mapping[str, float]] | None = None, note: str = "") -> Iterator[Block]:
+def results(
+    outcome: Outcome, metric: str, paper: Mapping[str, Mapping[str, float]] | None = None, note: str = ""
+) -> Iterator[Block]:
     """The table of methods. `paper` gives further columns of percentages: column, then method."""
     classes, metrics = outcome.dataset.classes, outcome.metrics
     shown = classes if len(classes) == 2 else []
     columns = ["Method", metric.capitalize(), *(f"Error, {name}" for name in shown), *(paper or {})]
     rows = []
     for method, title in outcome.titles.items():
-        values = [metrics[f"{metric}/{method}"], *(metrics.get(f"class_error/{method}/{name}") for name in shown)]
+        values = [
+            metrics[f"{metric}/{method}"],
+            *(metrics.get(f"class_error/{method}/{name}") for name in shown),
+        ]
         saved = " (saved)" if method == outcome.kept and len(outcome.titles) > 1 else ""
         theirs = [f"{column[method]}%" if method in column else "–" for column in (paper or {}).values()]
         rows.append([title + saved, *(percent(value, 2) for value in values), *theirs])
     yield Block("Results", note, columns, rows)
 
 
-def table(outcome: Outcome, title: str, columns: Sequence[str], rows: Sequence[Sequence[str]], note: str = "") -> Iterator[Block]:
+def table(
+    outcome: Outcome, title: str, columns: Sequence[str], rows: Sequence[Sequence[str]], note: str = ""
+) -> Iterator[Block]:
     """A table from the config. A cell that is the key of a metric shows its value."""
     cells = [[percent(outcome.metrics[cell], 2) if cell in outcome.metrics else cell for cell in row] for row in rows]
     yield Block(title, note, columns, cells)
 
 
-def heat_map(axes: Axes, values: Tensor, texts: Sequence[Sequence[str]], rows: Sequence[str], columns: Sequence[str]) -> None:
-    axes.imshow(values, cmap="Blues", aspect="auto")
+def heat_map(
+    axes: Axes, values: Tensor, texts: Sequence[Sequence[str]], rows: Sequence[str], columns: Sequence[str]
+) -> None:
+    axes.imshow(values.numpy(), cmap="Blues", aspect="auto")
     axes.set_yticks(range(len(rows)), rows)
     axes.set_xticks(range(len(columns)), columns)
     dark = values > (values.max() + values.min()) / 2
     for i, row in enumerate(texts):
         for j, text in enumerate(row):
             if text:
-                axes.text(j, i, text, ha="center", va="center", color="white" if dark[i, j] else "black", in_layout=False)
+                axes.text(
+                    j,
+                    i,
+                    text,
+                    ha="center",
+                    va="center",
+                    color="white" if dark[i, j] else "black",
+                    in_layout=False,
+                )
 
 
 def confusions(outcome: Outcome, methods: Sequence[str] | None = None) -> Iterator[Block]:
@@ -56,7 +73,10 @@ def confusions(outcome: Outcome, methods: Sequence[str] | None = None) -> Iterat
         if len(classes) > _MOST_CLASSES_SHOWN:
             worst = counts.fill_diagonal_(0).flatten().topk(10)
             pairs = [(*divmod(int(at), len(classes)), int(n)) for n, at in zip(*worst, strict=True) if n]
-            block.columns, block.note = ["True class", "Answer", "Count"], "The most frequent." if pairs else "None."
+            block.columns, block.note = (
+                ["True class", "Answer", "Count"],
+                "The most frequent." if pairs else "None.",
+            )
             block.rows = [[classes[true], classes[answer], str(count)] for true, answer, count in pairs]
         else:
             names = [name[:24] for name in classes]
@@ -86,8 +106,8 @@ def mistakes(outcome: Outcome, count: int = 24) -> Iterator[Block]:
     block = Block("Mistakes", note + (" The most confident come first." if len(wrong) > 1 else ""))
     for place in wrong[shortfall.argsort(descending=True, stable=True)[:count]]:
         row = int(outcome.rows[place])
-        caption = f"{outcome.dataset.targets[row]}, taken for {classes[answers[place]]}\n{outcome.dataset.label_of(row)}"
-        block.add_picture(framed(outcome, row), caption)
+        caption = f"{outcome.dataset.targets[row]}, taken for {classes[answers[place]]}"
+        block.add_picture(framed(outcome, row), f"{caption}\n{outcome.dataset.label_of(row)}")
     yield block
 
 

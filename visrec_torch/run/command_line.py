@@ -18,6 +18,7 @@ from visrec_torch.run.config import CONFIG_PACKAGE, PATH_KEYS, digest, explained
 Job = Literal["train", "evaluate"]
 
 
+@exit_on_error()  # before Hydra can add its own words
 def run_job(config: DictConfig) -> float:
     """One job, alone or in a sweep. It returns the metric that a sweeper should optimise."""
     settings, hydra_config = resolve(config), HydraConfig.get()
@@ -33,7 +34,9 @@ def main(job: Job, arguments: Sequence[str]) -> None:
     sys.argv[1:] = [_quote_path(argument, sweeps) for argument in arguments]
     # The same sweep finds its folder again, and so resumes.
     default = digest([argument for argument in arguments if not argument.startswith(("overwrite=", "trainer."))])[:8]
-    OmegaConf.register_new_resolver("sweep_dir", lambda given, name: given or f"outputs/{name}-sweep-{default}", replace=True)
+    OmegaConf.register_new_resolver(
+        "sweep_dir", lambda given, name: given or f"outputs/{name}-sweep-{default}", replace=True
+    )
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, and does not print
     with exit_on_error(), explained():
         hydra.main(f"pkg://{CONFIG_PACKAGE}", job, version_base="1.3")(run_job)()

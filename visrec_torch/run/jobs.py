@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +62,9 @@ def evaluate(settings: dict[str, Any]) -> Run:
         outcome = evaluation.evaluate(model, dataset, choose_device(settings["trainer"]["accelerator"]))
         trained = set(read_record(checkpoint.parent).get("trained", ()))
         seen = sum(dataset.digests[row][:12] in trained for row in outcome.rows.tolist())
-        warning = f"{seen} of these {len(outcome.rows)} examples trained the model, so the figure flatters it." * bool(seen)
+        warning = f"{seen} of these {len(outcome.rows)} examples trained the model, so the figure flatters it." * bool(
+            seen
+        )
         _publish(outcome, settings, folder, _synthetic(dataset) + warning)
     return _show(folder)
 
@@ -77,7 +78,9 @@ def _data_to_test(data: dict[str, Any] | None, run: Path) -> dict[str, Any]:
     trained_on = yaml.safe_load(read_text(run / "config.yaml"))
     if "kind" in trained_on["data"]:
         return trained_on["data"] | {"draw": trained_on["data"]["draw"] + 1}
-    return trained_on["data"] if data is None else data | {"kind": trained_on["sample"]}
+    if data is None:
+        return trained_on["data"]
+    return data | {"kind": trained_on["sample"]}
 
 
 def _synthetic(dataset: Dataset) -> str:
@@ -87,7 +90,12 @@ def _synthetic(dataset: Dataset) -> str:
 def _open(settings: dict[str, Any], identity: dict[str, str], *products: str) -> tuple[Path, bool]:
     config = digest({key: value for key, value in settings.items() if key not in _NOT_PART_OF_THE_RESULT})
     folder = Path(settings["output_dir"] or f"outputs/{settings['name']}-{config[:8]}").absolute()
-    finished = claim(folder, {"config": config} | identity, settings["overwrite"], ("metrics.json", "report.html", *products))
+    finished = claim(
+        folder,
+        {"config": config} | identity,
+        settings["overwrite"],
+        ("metrics.json", "report.html", *products),
+    )
     if not finished:
         write_text(folder / "config.yaml", _as_yaml(settings))
     return folder, finished
@@ -98,11 +106,18 @@ def _as_yaml(settings: dict[str, Any]) -> str:
 
 
 def _publish(outcome: Outcome, settings: dict[str, Any], folder: Path, warning: str) -> None:
-    blocks = [block for section in settings["report"].values() if section for block in build(section, _partial_=True)(outcome)]
+    blocks = [
+        block for section in settings["report"].values() if section for block in build(section, _partial_=True)(outcome)
+    ]
     facts = [*outcome.dataset.summary(), outcome.protocol]
-    shown = {key: settings[key] for key in ("seed", "model") if key in settings}  # a shared report names no path
+    shown: dict[str, Any] = {
+        key: settings[key] for key in ("seed", "model") if key in settings
+    }  # a shared report names no path
     write_text(folder / "report.html", render(settings["title"], warning, facts, blocks, _as_yaml(shown)))
-    tables = [next(sections.results(outcome, settings["metric"])), *(block for block in blocks if block.printed)]
+    tables = [
+        next(sections.results(outcome, settings["metric"])),
+        *(block for block in blocks if block.printed),
+    ]
     write_record(folder, warning=warning, tables=[[block.columns, *block.rows] for block in tables])
     write_text(folder / "metrics.json", json.dumps(outcome.metrics, indent=1) + "\n")
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import nullcontext
 from typing import Any
 
 from hydra import compose, initialize_config_module
@@ -18,7 +17,11 @@ def train(experiment: str, data: str = "sample", root: str | os.PathLike[str] | 
 
     Overrides are the command line's: `seed=1`, `model={"C": 10}` or `**{"data.classes": ["cat", "dog"]}`.
     """
-    given = [f"experiment={experiment}", f"data={data}", *_flatten(overrides | ({"data.root": root} if root else {}))]
+    given = [
+        f"experiment={experiment}",
+        f"data={data}",
+        *_flatten(overrides | ({"data.root": root} if root else {})),
+    ]
     # The caller may be a Hydra program itself, whose own search path must come back afterwards.
     outer = GlobalHydra.instance()
     theirs, outer.hydra = outer.hydra, None

@@ -11,6 +11,8 @@ import torch
 from sklearn.utils import check_array
 from torch import Tensor
 
+from visrec_torch.classifiers.champions import find_champions
+from visrec_torch.classifiers.rules import Rule, Vote
 from visrec_torch.classifiers.svm import KernelMachines, LinearMachines
 from visrec_torch.kernels.comparisons import compare_sparse
 from visrec_torch.kernels.vector import RBF, Kernel
@@ -29,6 +31,10 @@ class Decider:
         """Decision values `[P, rows]` for successive rows of x."""
         raise NotImplementedError
 
+    def clear_winners(self, x: Any, rule: Rule, device: torch.device) -> np.ndarray | None:
+        """Class numbers where a short cut finds them, and -1 elsewhere. `None` if there is no short cut."""
+        return None
+
     def linear_weights(self) -> np.ndarray:
         raise NotImplementedError
 
@@ -43,6 +49,14 @@ class DenseDecider(Decider):
             with torch.no_grad():
                 decisions = machines(to_tensor(to_dense(tile), device))
             yield decisions
+
+    def clear_winners(self, x: Any, rule: Rule, device: torch.device) -> np.ndarray | None:
+        if not (isinstance(self.machines, LinearMachines) and isinstance(rule, Vote) and device.type == "cpu"):
+            return None
+        if x.shape[0] < 256 or rule.class_count * x.shape[1] < 10_000:  # playing every pair is quick enough
+            return None
+        tiles = (to_tensor(to_dense(x[rows]), device) for rows in spans(x.shape[0], 4096))
+        return torch.cat([find_champions(self.machines, rule, tile) for tile in tiles]).numpy()
 
     def linear_weights(self) -> np.ndarray:
         return self.machines.get_buffer("weights").double().numpy()

@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from visrec_torch.classifiers.cross_validation import CrossValidation, weigh
 from visrec_torch.classifiers.probability import fit_slopes, probabilities
 from visrec_torch.classifiers.rules import RULES, Pairwise, Rule, Vote, make_rule
-from visrec_torch.classifiers.svm import build_machines, origin_for
+from visrec_torch.classifiers.svm import LinearMachines, build_machines, origin_for
 from visrec_torch.data.folds import assign_folds
 from visrec_torch.errors import InputError
 from visrec_torch.kernels.comparisons import Comparisons, Table, compare_within
@@ -141,7 +141,10 @@ class KernelSVM(ClassifierMixin, BaseEstimator):
 
     def _weights(self, data: Training, sample_weights: np.ndarray) -> Tensor:
         """Sample weights `[F, N]` times the class weights that each row of them implies."""
-        rows = [w * inputs.weigh_classes(self.class_weight, data.classes, data.labels, w)[data.labels] for w in sample_weights]
+        rows = [
+            w * inputs.weigh_classes(self.class_weight, data.classes, data.labels, w)[data.labels]
+            for w in sample_weights
+        ]
         return inputs.to_tensor(np.stack(rows), data.problems.device)
 
     def _fit(self, data: Training, cost: float, gamma: float) -> None:
@@ -188,7 +191,9 @@ class KernelSVM(ClassifierMixin, BaseEstimator):
         if isinstance(self._rule, Pairwise):  # LIBSVM's layout: one row for each opponent of a vector's class
             opponents = self._rule.pairs(used.device).sum(0).numpy()[rows] - labels[columns]
             rows = opponents - (opponents > labels[columns])
-        self.dual_coef_ = np.zeros((len(data.classes) - 1 if isinstance(self._rule, Pairwise) else len(used), len(order)))
+        self.dual_coef_ = np.zeros(
+            (len(data.classes) - 1 if isinstance(self._rule, Pairwise) else len(used), len(order))
+        )
         self.dual_coef_[rows, np.argsort(order)[columns]] = used.values.numpy()
 
         kernel = self._make_kernel(gamma)
@@ -197,7 +202,7 @@ class KernelSVM(ClassifierMixin, BaseEstimator):
         if isinstance(data.points, Tensor) and data.origin is not None:
             machines = build_machines(kernel, data.points, data.origin, solution).cpu()
             self._decider = DenseDecider(machines)
-            if type(kernel) is Linear:
+            if isinstance(machines, LinearMachines):
                 self.intercept_ -= (machines.weights @ machines.origin.to(machines.weights)).numpy()
         elif kernel is not None:
             vectors = SparseRows.from_scipy(data.x[support.numpy()]).to(solution.dtype)
@@ -234,14 +239,24 @@ class KernelSVM(ClassifierMixin, BaseEstimator):
         x = self._check(X)
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
-        return self.classes_[torch.cat([self._choose(*tile) for tile in self._decisions(x)]).cpu().numpy()]
+
+        def play(rows: Any) -> np.ndarray:
+            return torch.cat([self._choose(*tile) for tile in self._decisions(rows)]).cpu().numpy()
+
+        winners = self._decider.clear_winners(x, self._rule, choose_device(self.device))
+        if winners is None:
+            return self.classes_[play(x)]
+        if (undecided := winners < 0).any():
+            winners[undecided] = play(x[undecided])
+        return self.classes_[winners]
+
+    def _shape(self, rule: Rule, decisions: Tensor) -> np.ndarray:
+        raw = rule.class_count == 2 or self.decision_function_shape == "ovo"
+        return (decisions.T if raw else rule(decisions)).squeeze(1).double().cpu().numpy()
 
     def decision_function(self, X: Any) -> np.ndarray:
         """`[N]` for two classes. Otherwise `[N, classes]`, or each machine's value with shape "ovo"."""
-        x = self._check(X)
-        raw = len(self.classes_) == 2 or self.decision_function_shape == "ovo"
-        values = torch.cat([tile.T if raw else rule(tile) for rule, tile in self._decisions(x)])
-        return values.squeeze(1).double().cpu().numpy()
+        return np.concatenate([self._shape(*tile) for tile in self._decisions(self._check(X))])
 
     def _gives_probabilities(self) -> bool:
         return self.probability != "deprecated" and bool(self.probability)

@@ -57,7 +57,11 @@ class LinearSVC(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):
         device: Any = None,
     ) -> None:
         self.penalty, self.loss, self.dual, self.tol, self.C = penalty, loss, dual, tol, C
-        self.multi_class, self.fit_intercept, self.intercept_scaling = multi_class, fit_intercept, intercept_scaling
+        self.multi_class, self.fit_intercept, self.intercept_scaling = (
+            multi_class,
+            fit_intercept,
+            intercept_scaling,
+        )
         self.class_weight, self.verbose, self.random_state = class_weight, verbose, random_state
         self.max_iter, self.device = max_iter, device
 
@@ -72,11 +76,16 @@ class LinearSVC(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):
         x, device = inputs.check_rows(self, X, reset=True), choose_device(self.device)
         self.classes_, numbers, weights = inputs.check_labels(x, y, sample_weight)
         class_weights = self.C * inputs.weigh_classes(self.class_weight, self.classes_, numbers, weights)
-        labels, costs = inputs.to_tensor(numbers, device), inputs.to_tensor(weights * class_weights[numbers], device)
+        labels, costs = (
+            inputs.to_tensor(numbers, device),
+            inputs.to_tensor(weights * class_weights[numbers], device),
+        )
         constant = self.intercept_scaling if self.fit_intercept else 0.0
         # A small tolerance needs float64 just as a large cost does.
         stiffness = max(self.C * weights.max(), float(costs.max())) * max(1.0, (1e-4 / self.tol) ** 2)
-        design = make_design(inputs.to_points(x, device), constant, stiffness)
+        # The hinge's sweeps visit one row at a time, and so gain from sparsity sooner than a product does.
+        points = inputs.to_points(x, device, 0.25 if self.loss == "hinge" else 0.04)
+        design = make_design(points, constant, stiffness)
 
         if self.multi_class == "crammer_singer":
             solution = solve_crammer_singer(design, labels, costs, len(self.classes_), self.tol, self.max_iter)

@@ -1,6 +1,5 @@
 """A grid search over C and γ whose fits are all one call of the solver."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 from numbers import Integral
@@ -8,12 +7,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.stats
-import torch
-from sklearn.metrics import check_scoring
+from sklearn import config_context
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import check_scoring, get_scorer
 from sklearn.model_selection import StratifiedGroupKFold, check_cv
 from sklearn.utils import _safe_indexing
 from sklearn.utils._param_validation import validate_parameter_constraints
-from sklearn.utils.metaestimators import available_if
 from torch import Tensor
 
 from visrec_torch.classifiers.cross_validation import CrossValidation
@@ -22,6 +21,19 @@ from visrec_torch.kernels.matrix import KernelMatrix
 from visrec_torch.sklearn import inputs
 from visrec_torch.sklearn.kernel_svm import KernelSVM, Training
 from visrec_torch.sklearn.svc import SVC
+
+
+class _Answers(ClassifierMixin, BaseEstimator):
+    """Stands for an estimator whose answers on the rows to be scored are known already."""
+
+    def __init__(self, classes: np.ndarray, numbers: np.ndarray, values: np.ndarray) -> None:
+        self.classes_, self.numbers, self.values = classes, numbers, values
+
+    def predict(self, rows: Any) -> np.ndarray:
+        return self.classes_[self.numbers]
+
+    def decision_function(self, rows: Any) -> np.ndarray:
+        return self.values
 
 
 class SVCCV(KernelSVM):
@@ -95,15 +107,17 @@ class SVCCV(KernelSVM):
         trials = CrossValidation.solve(matrices, data.problems, self._weights(data, weights), costs, self._limits)
         scores = np.empty((len(costs), len(gammas), len(splits)))
         for (g, gamma), (fold, (_, test)) in product(enumerate(values), enumerate(splits)):
-            if self.scoring in (None, "accuracy"):
-                scores[:, g, fold] = self._accuracies(data, trials, g, fold, test)
-            else:
-                fold_data = replace(data, weights=weights[fold])
-                for c, cost in enumerate(costs):
-                    estimator = self._estimator(cost, gamma)
-                    estimator._adopt(fold_data, gamma, trials.part(g, c, fold))
-                    estimator._calibrate(fold_data, matrices[g], cost)
-                    scores[c, g, fold] = self._score(estimator, X, data, test, sample_weight is not None)
+            if isinstance(self.scoring, str | None) and not self._gives_probabilities():
+                decisions = trials.decisions(g, fold, inputs.to_tensor(test, data.problems.device))
+                scores[:, g, fold] = self._named_scores(data, decisions, test, sample_weight is not None)
+                continue
+            fold_data = replace(data, weights=weights[fold])
+            for c, cost in enumerate(costs):  # a scorer of the user's own may ask an estimator anything
+                estimator = self._estimator(cost, gamma)
+                estimator._adopt(fold_data, gamma, trials.part(g, c, fold))
+                estimator._calibrate(fold_data, matrices[g], cost)
+                rows = _safe_indexing(X if hasattr(X, "iloc") else data.x, test)
+                scores[c, g, fold] = self._score(estimator, rows, data, test, sample_weight is not None)
 
         self._tabulate(costs, gammas, scores.reshape(-1, len(splits)))
         if self.refit:
@@ -138,27 +152,36 @@ class SVCCV(KernelSVM):
         if groups is not None and (cv is None or isinstance(cv, Integral)):
             cv = StratifiedGroupKFold(5 if cv is None else cv)
         numbers = np.arange(len(y))
-        splits = [(numbers[train], numbers[test]) for train, test in check_cv(cv, y, classifier=True).split(data.x, y, groups)]
+        splits = [
+            (numbers[train], numbers[test]) for train, test in check_cv(cv, y, classifier=True).split(data.x, y, groups)
+        ]
         if not splits or not all(len(train) and len(test) for train, test in splits):
             raise InputError("cv gave no splits, or an empty one. A generator of splits can be used only once.")
         return splits
 
-    def _accuracies(self, data: Training, trials: CrossValidation, g: int, fold: int, test: np.ndarray) -> np.ndarray:
-        decisions = trials.decisions(g, fold, inputs.to_tensor(test, data.problems.device))
+    def _named_scores(self, data: Training, decisions: Tensor, test: np.ndarray, weighted: bool) -> Any:
+        """A score for each cost, from its decision values `[P, C, len(test)]`."""
         predicted = self._choose(data.rule, decisions.flatten(1)).view(-1, len(test)).cpu().numpy()
-        return (predicted == data.labels[test]) @ data.weights[test] / max(data.weights[test].sum(), 1e-300)
+        if self.scoring in (None, "accuracy"):
+            return (predicted == data.labels[test]) @ data.weights[test] / max(data.weights[test].sum(), 1e-300)
+        answers = [
+            _Answers(data.classes, numbers, self._shape(data.rule, values))
+            for numbers, values in zip(predicted, decisions.unbind(1), strict=True)
+        ]
+        with config_context(skip_parameter_validation=True, assume_finite=True):
+            return [self._score(estimator, test, data, test, weighted) for estimator in answers]
 
-    def _score(self, estimator: SVC, x: Any, data: Training, test: np.ndarray, weighted: bool) -> float:
+    def _score(self, estimator: Any, rows: Any, data: Training, test: np.ndarray, weighted: bool) -> float:
         weights = {"sample_weight": data.weights[test]} if weighted else {}
-        rows = _safe_indexing(x if hasattr(x, "iloc") else data.x, test)
-        return check_scoring(estimator, self.scoring)(estimator, rows, data.classes[data.labels[test]], **weights)
+        scorer = get_scorer("accuracy" if self.scoring is None else self.scoring)
+        return scorer(estimator, rows, data.classes[data.labels[test]], **weights)
 
     def _estimator(self, cost: float, gamma: float | str) -> SVC:
         """An `SVC` with these settings, and with whatever this estimator has fitted."""
         shared = set(SVC._get_param_names()) - {"C", "gamma"}
         estimator = SVC(C=cost, gamma=gamma, **{name: getattr(self, name) for name in shared})
         searched = ("best_", "cv_results_", "n_splits_", *self._get_param_names())
-        vars(estimator).update({name: value for name, value in vars(self).items() if not name.startswith(searched)})
+        estimator.__dict__.update({name: value for name, value in vars(self).items() if not name.startswith(searched)})
         return estimator
 
     def _tabulate(self, costs: list[float], gammas: list[Any], scores: np.ndarray) -> None:
@@ -170,7 +193,9 @@ class SVCCV(KernelSVM):
         self.cv_results_ = {
             "params": settings,
             "param_C": np.array([setting["C"] for setting in settings]),
-            "param_gamma": np.array([s["gamma"] for s in settings], object if any(isinstance(g, str) for g in gammas) else float),
+            "param_gamma": np.array(
+                [s["gamma"] for s in settings], object if any(isinstance(g, str) for g in gammas) else float
+            ),
             **{f"split{fold}_test_score": column for fold, column in enumerate(scores.T)},
             "mean_test_score": means,
             "std_test_score": scores.std(1),

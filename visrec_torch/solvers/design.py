@@ -3,6 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -30,6 +31,10 @@ class Design(ABC):
     @abstractmethod
     def column_squares(self, weights: Tensor) -> Tensor:
         """Σᵢ weights[p, i] · xᵢ², `[P, N]` to `[P, D]`."""
+
+    @abstractmethod
+    def entries(self) -> tuple[Tensor, Tensor | None, Tensor, float]:
+        """The rows as CSR offsets, columns (`None` when dense) and values, and a constant still to append."""
 
     def newton_direction(self, curvature: Tensor, gradient: Tensor) -> Tensor:
         """Roughly solve (I + Xᵀ diag(curvature) X) d = −gradient, for each problem."""
@@ -64,6 +69,14 @@ class DenseDesign(Design):
     def column_squares(self, weights: Tensor) -> Tensor:
         return (weights.to(self.rows) @ self.rows.square()).double()
 
+    def entries(self) -> tuple[Tensor, None, Tensor, float]:
+        return (
+            torch.arange(len(self.rows) + 1, device=self.rows.device) * self.width,
+            None,
+            self.rows.view(-1),
+            0.0,
+        )
+
     def newton_direction(self, curvature: Tensor, gradient: Tensor) -> Tensor:
         if (curvature != 0).float().mean() > 0.7:  # the first steps, for which a rough direction will do
             return conjugate_gradient(
@@ -97,18 +110,28 @@ class DenseDesign(Design):
 class SparseDesign(Design):
     def __init__(self, rows: SparseRows, constant: float) -> None:
         self.width, self.constant, self.dtype = rows.width + 1, constant, rows.dtype
-        columns = rows.T
-        self.rows, self.columns = _native(rows, rows.values), _native(columns, columns.values)
-        self.squares = _native(columns, columns.values.square())
+        self.rows = _native(rows, rows.values)
+        self.original = rows
+
+    @cached_property
+    def transposed(self) -> tuple[Tensor, Tensor]:
+        """The columns, and their squares."""
+        columns = self.original.T
+        return _native(columns, columns.values), _native(columns, columns.values.square())
+
+    def entries(self) -> tuple[Tensor, Tensor, Tensor, float]:
+        return self.original.offsets, self.rows.col_indices(), self.original.values, float(self.constant)
 
     def times(self, weights: Tensor) -> Tensor:
         return self._product(self.rows, weights[:, :-1]) + self.constant * weights[:, -1:]
 
     def transposed_times(self, values: Tensor) -> Tensor:
-        return torch.cat([self._product(self.columns, values), self.constant * values.sum(1, keepdim=True)], 1)
+        return torch.cat([self._product(self.transposed[0], values), self.constant * values.sum(1, keepdim=True)], 1)
 
     def column_squares(self, weights: Tensor) -> Tensor:
-        return torch.cat([self._product(self.squares, weights), self.constant**2 * weights.sum(1, keepdim=True)], 1)
+        return torch.cat(
+            [self._product(self.transposed[1], weights), self.constant**2 * weights.sum(1, keepdim=True)], 1
+        )
 
     def _product(self, matrix: Tensor, vectors: Tensor) -> Tensor:
         vectors = vectors.to(self.dtype)
@@ -130,7 +153,10 @@ def conjugate_gradient(matrix: Operator, preconditioner: Operator, target: Tenso
     for count in range(1, most + 1):
         product = matrix(direction)
         length = (size / (direction * product).sum(1, keepdim=True)).nan_to_num(0.0, 0.0, 0.0)
-        solution, residual = torch.addcmul(solution, length, direction), torch.addcmul(residual, -length, product)
+        solution, residual = (
+            torch.addcmul(solution, length, direction),
+            torch.addcmul(residual, -length, product),
+        )
         total = total + length * size
         if (count * length * size <= 0.1 * total).all():
             break

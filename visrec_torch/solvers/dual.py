@@ -15,6 +15,7 @@ from visrec_torch.sparse import SparseRows
 from visrec_torch.tensors import spans
 
 _MAX_VARIABLES = 4_000_000  # in one batch, whose state takes about 100 bytes for each
+_LARGEST_STORED_PAIR = 3000
 _HARD_MARGIN = 1e100  # stands for an infinite C, and keeps the arithmetic finite
 
 
@@ -44,7 +45,13 @@ class Solution:
         """Some problems of one matrix. An integer drops its axis."""
         numbers = torch.arange(self.bias.numel(), device=self.bias.device).view_as(self.bias)
         at = matrix, cost, problems
-        return Solution(self.coefficients[numbers[at].flatten()], self.bias[at], self.steps[at], self.converged[at], self.dtype)
+        return Solution(
+            self.coefficients[numbers[at].flatten()],
+            self.bias[at],
+            self.steps[at],
+            self.converged[at],
+            self.dtype,
+        )
 
 
 def solve_dual(
@@ -63,7 +70,7 @@ def solve_dual(
     steps, converged = torch.zeros_like(numbers), torch.ones_like(numbers, dtype=torch.bool)
     entries, dtype = [], torch.float32
 
-    for batch, examples in _batches(problems, problems.offsets.diff().nonzero()[:, 0], limits):
+    for batch, examples in _batches(problems, problems.offsets.diff().nonzero()[:, 0], len(costs), limits):
         members, labels = problems[batch].padded()
         whole = len(examples) == problems.width
         parts = matrices if whole else [matrix.subset(examples) for matrix in matrices]
@@ -94,18 +101,20 @@ def _fitting(side: int, itemsize: int, limits: Limits) -> int:
     return int(limits.cache_megabytes * 2**20) // (side * side * itemsize)
 
 
-def _batches(problems: SparseRows, batch: Tensor, limits: Limits) -> Iterator[tuple[Tensor, Tensor]]:
+def _batches(problems: SparseRows, batch: Tensor, repeats: int, limits: Limits) -> Iterator[tuple[Tensor, Tensor]]:
     """Split the problems until each batch pads well and its matrix fits. Yields it with its examples."""
     part = problems[batch]
     examples = torch.bincount(part.columns, minlength=part.width).nonzero()[:, 0]
     sizes = part.offsets.diff()
     largest = int(sizes.max())
     padded = len(batch) * largest
+    # Large class pairs share few entries and read fewer, so each is better off computing its own rows.
+    unshared = largest > _LARGEST_STORED_PAIR and repeats * padded * largest < 2.5 * len(examples) ** 2
     if padded > max(3 * len(part.values), 100_000):
         first = sizes > largest // 2
     elif len(batch) > 1 and padded > _MAX_VARIABLES and len(examples) == largest:
         first = batch < batch[len(batch) // 2]
-    elif len(examples) > largest and (padded > _MAX_VARIABLES or not _fitting(len(examples), 4, limits)):
+    elif len(examples) > largest and (unshared or padded > _MAX_VARIABLES or not _fitting(len(examples), 4, limits)):
         # A pair's first and last examples stand for its two classes: halve the longer list of classes.
         ends = [part.columns[part.offsets[:-1]], part.columns[part.offsets[1:] - 1], batch]
         counts = [len(end.unique()) for end in ends[:2]]
@@ -114,12 +123,17 @@ def _batches(problems: SparseRows, batch: Tensor, limits: Limits) -> Iterator[tu
     else:
         yield batch, examples
         return
-    yield from _batches(problems, batch[first], limits)
-    yield from _batches(problems, batch[~first], limits)
+    yield from _batches(problems, batch[first], repeats, limits)
+    yield from _batches(problems, batch[~first], repeats, limits)
 
 
 def _follow_costs(
-    matrices: Sequence[Matrix], rows: Tensor, labels: Tensor, costs: Sequence[float], limits: Limits, stores: bool
+    matrices: Sequence[Matrix],
+    rows: Tensor,
+    labels: Tensor,
+    costs: Sequence[float],
+    limits: Limits,
+    stores: bool,
 ) -> Iterator[tuple[int, State, Tensor, torch.dtype]]:
     """Solve a padded batch for rising costs, moving to float64 when float32 runs out of digits."""
     rows, labels = rows.repeat(len(matrices), 1), labels.double().repeat(len(matrices), 1)
@@ -166,7 +180,8 @@ class _Solver:
 
     def descend(self, state: State, tolerance: float, beta_limit: float) -> None:
         if isinstance(self.sources[0], StoredMatrices):
-            return descend(self.sources[0], state, tolerance, beta_limit)
+            descend(self.sources[0], state, tolerance, beta_limit)
+            return
         for source, number, part in self._singles(state):
             descend(source, part, tolerance, beta_limit)
             state.update(number, part)

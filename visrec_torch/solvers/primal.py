@@ -4,6 +4,8 @@ Both losses have a gradient of the form w − Σ uᵢyᵢxᵢ, with u = clamp(α
 The squared hinge is the case α = 0, σ = 2c, with no limit. The hinge has limit c, and is reached by an
 augmented Lagrangian: α becomes u whenever w has settled, and σ grows. In both, u is feasible for the dual,
 so the duality gap tells when to stop. Only rows with 0 < u < limit enter the Hessian, and they are few.
+
+On the CPU, many problems start from a few sweeps of `coordinate`, which often finish them.
 """
 
 from dataclasses import dataclass
@@ -12,7 +14,7 @@ import torch
 from torch import Tensor
 
 from visrec_torch.errors import InputError, warn_not_converged
-from visrec_torch.solvers.design import Design
+from visrec_torch.solvers.design import Design, SparseDesign
 
 
 @dataclass
@@ -49,9 +51,20 @@ def solve_primal(
     """
     signs, costs = labels.sign().double(), labels.abs().double()
     result = costs.new_zeros(len(labels), design.width) if start is None else start.double().clone()
-    weights, open_problems = result.clone(), torch.arange(len(labels), device=labels.device)
+    multipliers, open_problems = torch.zeros_like(costs), torch.arange(len(labels), device=labels.device)
+    # For the squared hinge, Newton's method is better where rows far outnumber columns, and for one dense
+    # problem, on which it uses all the cores.
+    wide = labels.shape[1] < 30 * design.width and (isinstance(design, SparseDesign) or len(labels) > 1)
+    if labels.is_cpu and start is None and max_iterations > 1 and (wide or not squared):
+        from visrec_torch.solvers.coordinate import sweep_dual
+
+        result, duals, solved = sweep_dual(design, labels.double(), squared, tolerance)
+        if solved.all():
+            return LinearSolution(result, 1, True).checked()
+        open_problems, signs, costs = open_problems[~solved], signs[~solved], costs[~solved]
+        multipliers = duals[~solved] * (not squared)
+    weights = result[open_problems]
     slack = 1 - signs * design.times(weights)
-    multipliers = torch.zeros_like(costs)
     stiffness = 2 * costs if squared else costs.clone()
     limits = torch.full_like(costs, torch.inf) if squared else costs
 

@@ -16,7 +16,9 @@ def solve_l1(design: Design, labels: Tensor, tolerance: float, max_iterations: i
     """Minimise ‖w‖₁ + Σ cᵢ max(0, 1 − yᵢ w·xᵢ)². `labels` `[P, N]` is each row's side times its cost."""
     signs, costs = labels.sign(), labels.abs()
     scales = (2 * design.column_squares(costs)).clamp(min=1e-300).rsqrt()
-    largest = _largest_eigenvalue(lambda v: scales * design.transposed_times(2 * costs * design.times(scales * v)), scales)
+    largest = _largest_eigenvalue(
+        lambda v: scales * design.transposed_times(2 * costs * design.times(scales * v)), scales
+    )
     lengths = scales.square() / largest
 
     def slack_and_pull(weights: Tensor) -> tuple[Tensor, Tensor]:

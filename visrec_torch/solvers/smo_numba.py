@@ -1,17 +1,16 @@
 """The fused SMO loop for the CPU: vectorised within a problem, threads across problems."""
 
-from concurrent.futures import ThreadPoolExecutor
+import threading
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
 
 from visrec_torch.solvers import smo_step
+from visrec_torch.solvers.fused import compile_loop, share_out
 from visrec_torch.tensors import spans
 
-_compile = numba.njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
-_curvature, _gain, _step_length = map(_compile, (smo_step.curvature, smo_step.gain, smo_step.step_length))
+_curvature, _gain, _step_length = map(compile_loop, smo_step.FUNCTIONS)
 
 # LLVM vectorises an argmax only as an integer max, so a key is a float's bits with the position in the
 # lowest ones. That keeps three decimal digits, enough to choose by.
@@ -20,18 +19,18 @@ _NO_KEY = np.int32(-(2**31))
 _WORK_PER_CALL = 200_000_000  # variables × steps between two chances to see Ctrl-C
 
 
-@_compile
+@compile_loop
 def _ordered_bits(value: float) -> np.int32:
     bits = np.float32(value).view(np.int32)
     return np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
 
 
-@_compile
+@compile_loop
 def _key(value: float, position: int) -> np.int32:
     return np.int32((_ordered_bits(value) & ~_POSITION) | np.int32(position))
 
 
-@_compile
+@compile_loop
 def _move_and_choose_first(
     residual: np.ndarray, row_i: np.ndarray, row_j: np.ndarray, step: float, pivot: float, rises: np.ndarray
 ) -> int:
@@ -45,7 +44,7 @@ def _move_and_choose_first(
     return -1 if best == _NO_KEY else int(best & _POSITION)
 
 
-@_compile
+@compile_loop
 def _choose_second(
     residual: np.ndarray,
     row_i: np.ndarray,
@@ -69,7 +68,7 @@ def _choose_second(
     return -1 if widest < _ordered_bits(tolerance) else int(best & _POSITION)
 
 
-@_compile
+@compile_loop
 def _row(gram: np.ndarray, members: np.ndarray, i: int, slots: np.ndarray, gathered: np.ndarray) -> np.ndarray:
     """Row i of a problem's block. Scattered members are gathered on first use; `slots[-1]` counts them."""
     if len(gathered) == 0:
@@ -83,7 +82,7 @@ def _row(gram: np.ndarray, members: np.ndarray, i: int, slots: np.ndarray, gathe
     return gathered[slots[i]]
 
 
-@_compile
+@compile_loop
 def _solve_one(
     gram: np.ndarray,
     members: np.ndarray,
@@ -127,7 +126,7 @@ def _solve_one(
     return max_steps
 
 
-@_compile
+@compile_loop
 def _solve_many(
     grams: np.ndarray,
     which: np.ndarray,
@@ -165,21 +164,11 @@ def run(*tensors: Tensor) -> None:
     problems, size = arrays[2].shape
     threads = min(torch.get_num_threads(), problems)
     per_call = min(_WORK_PER_CALL // (size * int(arrays[-1].max()) + 1), problems // (8 * threads))
-    queue = list(spans(problems, max(1, per_call)))
+    own = threading.local()
 
-    def work() -> None:
-        scratch = np.empty(size * size, arrays[0].dtype)
-        try:
-            while True:
-                part = queue.pop()
-                _solve_many(*arrays, scratch, part.start, part.stop)
-        except IndexError:
-            return
-        finally:
-            queue.clear()  # after Ctrl-C, the other threads stop too
+    def solve(part: slice) -> None:
+        if not hasattr(own, "scratch"):
+            own.scratch = np.empty(size * size, arrays[0].dtype)
+        _solve_many(*arrays, own.scratch, part.start, part.stop)
 
-    with ThreadPoolExecutor(threads) as pool:
-        helpers = [pool.submit(work) for _ in range(threads - 1)]
-        work()
-        for helper in helpers:
-            helper.result()
+    share_out(solve, spans(problems, max(1, per_call)))

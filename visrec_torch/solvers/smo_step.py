@@ -5,6 +5,8 @@ Its residual is r = y − Kβ. A step raises βᵢ and lowers βⱼ by the same 
 violation rᵢ − rⱼ is positive. The pair is chosen by second-order gain (Fan, Chen and Lin 2005).
 """
 
+from collections.abc import Callable
+
 # A Python float under Numba and a block of values under Triton.
 from typing import Any as Value
 
@@ -24,3 +26,6 @@ def gain(violation: Value, bend: Value, scale: Value) -> Value:
 def step_length(violation: Value, bend: Value, room_to_rise: Value, room_to_fall: Value) -> Value:
     """The Newton step along a pair, cut short at the first bound."""
     return min(violation / bend, min(room_to_rise, room_to_fall))
+
+
+FUNCTIONS: tuple[Callable[..., Value], ...] = curvature, gain, step_length

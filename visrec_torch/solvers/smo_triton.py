@@ -27,7 +27,7 @@ def _shared(function: Callable[..., Any]) -> Any:
     return triton.jit(types.FunctionType(function.__code__, names, function.__name__))
 
 
-_curvature, _gain, _step_length = map(_shared, (smo_step.curvature, smo_step.gain, smo_step.step_length))
+_curvature, _gain, _step_length = map(_shared, smo_step.FUNCTIONS)
 
 
 @triton.jit

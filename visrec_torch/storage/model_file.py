@@ -21,7 +21,9 @@ def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
     tensors: dict[str, Tensor] = dict(model.state_dict())
     metadata = {"format_version": str(FORMAT_VERSION), "model": json.dumps(describe(model, tensors))}
     # Copies, because the format refuses views and tensors that share memory.
-    copies = {name: t.detach().to("cpu", copy=True, memory_format=torch.contiguous_format) for name, t in tensors.items()}
+    copies = {
+        name: t.detach().to("cpu", copy=True, memory_format=torch.contiguous_format) for name, t in tensors.items()
+    }
     with replacing(path) as temporary:
         temporary.write_bytes(serialise(copies, metadata))
 
@@ -43,6 +45,14 @@ def load(path: str | os.PathLike[str]) -> nn.Module:
         model.load_state_dict({name: tensors[name] for name in model.state_dict()})
     except InputError as error:
         raise InputError(f"Cannot load {path}: {error}") from None
-    except (SafetensorError, OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
+    except (
+        SafetensorError,
+        OSError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RuntimeError,
+    ) as error:
         raise InputError(f"Cannot load {path}: it is damaged, cut off or not a model ({error}).") from None
     return model.eval()

@@ -45,7 +45,7 @@ def describe(value: Any, tensors: dict[str, Tensor], path: str = "") -> Any:
     name = type(value).__name__
     if _classes.get(name) is not type(value):
         raise InputError(f"Cannot save a {name}. Decorate a module of your own with @visrec_torch.register.")
-    if name == "Sequential":
+    if isinstance(value, nn.Sequential):
         return {"module": name, "children": describe(list(value), tensors, path)}
     arguments = {}
     for parameter in inspect.signature(type(value)).parameters.values():
@@ -66,8 +66,6 @@ def build(description: Any, tensors: dict[str, Tensor]) -> Any:
     if "dict" in description:
         return {key: build(item, tensors) for key, item in description["dict"]}
     if description["module"] not in _classes:
-        raise InputError(
-            f"it needs a module named {description['module']!r}. Import the code that registers it first."
-        )
+        raise InputError(f"it needs a module named {description['module']!r}. Import the code that registers it first.")
     arguments = {name: build(item, tensors) for name, item in description.get("arguments", {}).items()}
     return _classes[description["module"]](*build(description.get("children", []), tensors), **arguments)

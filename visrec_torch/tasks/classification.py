@@ -45,10 +45,16 @@ class ClassificationTask(RoundTask):
             leaked = ~dataset.test & torch.isin(dataset.groups, dataset.groups[dataset.test])
             if leaked.any():
                 say(f"{int(leaked.sum())} training images are left out: their content or subject is in the test set.")
-            self.tests, self.trainings, self.round_count = dataset.test[None], ~(dataset.test | leaked)[None], 1
+            self.tests, self.trainings, self.round_count = (
+                dataset.test[None],
+                ~(dataset.test | leaked)[None],
+                1,
+            )
             self.protocol = "Trained and tested on the set's own split."
         if min(len(dataset.labels[training].unique()) for training in self.trainings) < 2:
-            raise InputError(f"{dataset.name} is too small: with its test part set aside, fewer than two classes are left.")
+            raise InputError(
+                f"{dataset.name} is too small: with its test part set aside, fewer than two classes are left."
+            )
 
     def on_train_start(self) -> None:
         self.extracted = extract(self.recipe, self.dataset, self.device)
@@ -95,13 +101,23 @@ class ClassificationTask(RoundTask):
         metrics |= {"validation_accuracy": validation, "validation_error": 1 - validation}
         for method in methods:
             metrics |= classification_metrics(scores[method], dataset.labels[rows], dataset.classes, method)
-        details = {key: value.cpu() if isinstance(value, Tensor) else value for key, value in fold.fit(kept).details.items()}
+        details = {
+            key: value.cpu() if isinstance(value, Tensor) else value for key, value in fold.fit(kept).details.items()
+        }
         if "support" in details:
             details["support"] = self.extracted.source.cpu()[details["support"]]
         titles = {name: method.title or name for name, method in methods.items()}
         model = fold.model(dataset, kept).cpu()
         self.outcome = Outcome(
-            dataset, self.protocol, rows, scores, titles, kept, model, metrics | means, details | results[0]["details"]
+            dataset,
+            self.protocol,
+            rows,
+            scores,
+            titles,
+            kept,
+            model,
+            metrics | means,
+            details | results[0]["details"],
         )
 
 

@@ -19,7 +19,9 @@ def evaluate(model: nn.Module, dataset: Dataset, device: torch.device) -> Outcom
     if not isinstance(model, ImageClassifier | VectorClassifier):
         raise InputError(f"The checkpoint holds a {type(model).__name__}, and not a whole classifier.")
     if unknown := [name for name in dataset.classes if name not in model.classes]:
-        raise InputError(f"{dataset.name} has the class {unknown[0]!r}, but the model knows {', '.join(model.classes)}.")
+        raise InputError(
+            f"{dataset.name} has the class {unknown[0]!r}, but the model knows {', '.join(model.classes)}."
+        )
     dataset = replace(dataset, known_classes=model.classes)
     rows = torch.arange(len(dataset)) if dataset.test is None else dataset.test.nonzero()[:, 0]
     if len(rows) == 0:

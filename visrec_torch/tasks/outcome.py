@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from visrec_torch.data.dataset import Dataset
 
@@ -26,7 +26,7 @@ class Outcome:
     scores: dict[str, Tensor]
     titles: dict[str, str]
     kept: str
-    model: nn.Module
+    model: Any  # a whole module, of the kind that the experiment makes
     metrics: dict[str, float]
     details: dict[str, Any] = field(default_factory=dict)
 

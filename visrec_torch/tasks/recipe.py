@@ -11,7 +11,9 @@ from visrec_torch.data.dataset import Dataset
 from visrec_torch.data.examples import Learner
 from visrec_torch.errors import InputError
 from visrec_torch.features import Chain, Concatenate, Frame, Mirror
+from visrec_torch.features.images import Images
 
+Change = Callable[[Images], Images]
 # Further measurements on one fold's models and test rows. It returns metrics, and details for the report.
 Study = Callable[[dict[str, Any], Dataset, Tensor, int], tuple[dict[str, float], dict[str, Any]]]
 
@@ -49,7 +51,7 @@ class Recipe:
     methods: dict[str, Method]
     frame: Frame | None = None
     mirror: bool = False
-    copies: Sequence[nn.Module] = ()
+    copies: Sequence[Change] = ()
     folds: int = 5
     keep: str | None = None
     studies: dict[str, Study] = field(default_factory=dict)
@@ -64,7 +66,7 @@ class Recipe:
                 raise InputError(f"The method {method} uses {unknown.pop()!r}, which is not in model.features.")
 
     @property
-    def changes(self) -> list[nn.Module]:
+    def changes(self) -> list[Change]:
         """What makes each copy. The mirror comes first."""
         return [*([Mirror()] if self.mirror else []), *self.copies]
 
@@ -74,7 +76,7 @@ class Recipe:
     def assemble(self, dataset: Dataset, method: str, learnt: dict[str, nn.Module], head: nn.Module) -> nn.Module:
         """A method's whole model, from its fitted parts."""
         parts = [
-            Chain([self.features[name].extract, learnt[name]]) if name in learnt else self.features[name].extract
+            Chain(self.features[name].extract, learnt[name]) if name in learnt else self.features[name].extract
             for name in self.features_of(method)
         ]
         features = parts[0] if len(parts) == 1 else Concatenate(parts)

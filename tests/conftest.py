@@ -1,0 +1,62 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import visrec_torch
+
+ROOT = Path(__file__).parent.parent
+NEEDS_CUDA = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=NEEDS_CUDA)])
+def device(request):
+    return torch.device(request.param)
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("VISREC_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the real data sets are not in ../shared/data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def sample_run(tmp_path_factory):
+    """An experiment on its sample, trained once for all the tests that ask."""
+    runs = {}
+
+    def run(experiment):
+        if experiment not in runs:
+            runs[experiment] = visrec_torch.train(experiment, output_dir=tmp_path_factory.mktemp(experiment))
+        return runs[experiment]
+
+    return run
+
+
+@pytest.fixture
+def photos(tmp_path):
+    """Two classes of noisy ramps, in mixed sizes, under a name that Hydra's grammar would trip on."""
+    root, rng = tmp_path / "my photos, [é] (1)", np.random.default_rng(0)
+    for axis, name in enumerate(["across", "down <b>"]):
+        (root / name).mkdir(parents=True)
+        for number in range(10):
+            shape = 40 + number, 36
+            ramp = np.indices(shape)[1 - axis] * 4 + rng.integers(0, 60, shape)
+            Image.fromarray(ramp.astype(np.uint8)).save(root / name / f"{name[0]}{number}.png")
+    return root

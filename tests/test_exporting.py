@@ -1,0 +1,61 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import visrec_torch
+from visrec_torch.data.samples import make_sample
+
+WITHOUT_THE_LIBRARY = """
+import sys, torch
+sys.modules["visrec_torch"] = None
+for path in sys.argv[1:]:
+    inputs, expected, classes = torch.load(path + ".cases")
+    model = torch.jit.load(path) if path.endswith(".pt") else torch.export.load(path).module()
+    torch.testing.assert_close(model(inputs), expected, atol=1e-4, rtol=0)
+    assert path.endswith(".pt2") or model.classes == classes
+print("equal")
+"""
+FORMATS = {"gender_svm": ".pt .pt2", "svm": ".pt .pt2", "coil_tournament": ".pt .pt2", "coil_robust": ".pt .pt2"}
+
+
+@pytest.mark.parametrize("experiment", FORMATS)
+def test_exported_files_need_only_torch(experiment, sample_run, tmp_path):
+    model, files = sample_run(experiment).model, []
+    items = make_sample("vectors" if experiment == "svm" else "objects", draw=1).items[:3]
+    for suffix in FORMATS[experiment].split():
+        mixed = suffix == ".pt" and experiment != "svm"
+        inputs = (
+            [items[0], items[1, :, :70], items[2].repeat(1, 6, 3)]
+            if mixed
+            else items
+            if experiment == "svm"
+            else items.repeat(1, 1, 5, 1)
+        )
+        files.append(tmp_path / f"model{suffix}")
+        visrec_torch.export(model, files[-1])
+        torch.save((inputs, model(inputs), model.classes), f"{files[-1]}.cases")
+    done = subprocess.run([sys.executable, "-c", WITHOUT_THE_LIBRARY, *files], capture_output=True, text=True)
+    assert done.stdout.strip() == "equal", done.stderr[-600:]
+
+
+@pytest.mark.parametrize("experiment", FORMATS)
+def test_a_model_follows_its_input_to_any_device(experiment, sample_run, device):
+    model = visrec_torch.load(sample_run(experiment).output_dir)
+    items = make_sample("vectors" if experiment == "svm" else "objects").items[:3]
+    expected, items = model(items), items.to(device)
+    model.to(device)
+    with torch.device("meta"):
+        torch.testing.assert_close(model(items).cpu(), expected, atol=1e-3, rtol=0)
+    held = [value for module in model.to("meta").modules() for value in (*vars(module).values(), *module.buffers())]
+    assert all(value.is_meta for value in held if isinstance(value, torch.Tensor))
+
+
+def test_inference_imports_no_training_framework(sample_run):
+    script = (
+        "import sys, numpy, visrec_torch; visrec_torch.predict(sys.argv[1], numpy.zeros((9, 9)));"
+        "print(*{'lightning', 'hydra', 'matplotlib', 'numba', 'sklearn', 'torch'} & set(sys.modules))"
+    )
+    command = [sys.executable, "-c", script, sample_run("gender_svm").output_dir]
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip() == "torch"
