@@ -89,6 +89,14 @@ def large_empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) 
     return torch.from_numpy(np.empty(shape, dtype=str(dtype).removeprefix("torch.")))
 
 
+def large_zeros(shape: list[int], like: Tensor) -> Tensor:
+    """Float32 zeros on the device of `like`, from the same huge pages wherever Python runs."""
+    if not torch.jit.is_scripting():  # noqa: SIM102  (TorchScript drops the branch only in this form)
+        if like.is_cpu:
+            return torch.from_numpy(np.zeros(shape, np.float32))
+    return torch.zeros(shape, device=like.device)
+
+
 def weighted_row_sums(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
     """`Σₖ weights[p, k] · table[rows[p, k]]` as `[P, table width]`, reading only rows with a weight."""
     used = weights != 0

@@ -13,7 +13,7 @@ from visrec_torch.classifiers.rules import Pairwise, Rule, make_rule
 from visrec_torch.classifiers.svm import SVM, build_machines, origin_for
 from visrec_torch.data.examples import Examples, Fitted
 from visrec_torch.errors import InputError, check_positive
-from visrec_torch.kernels import RBF, DistanceKernel, Laplacian, Linear, Polynomial
+from visrec_torch.kernels import RBF, ChiSquared, DistanceKernel, Intersection, Laplacian, Linear, Polynomial
 from visrec_torch.kernels.comparisons import Comparisons, compare_within, splits_in_two
 from visrec_torch.kernels.matrix import KernelMatrix
 from visrec_torch.solvers.dual import Limits, solve_dual
@@ -24,6 +24,8 @@ KERNELS: dict[str, Callable[[], nn.Module]] = {
     "cubic": partial(Polynomial, 3),
     "rbf": RBF,
     "laplacian": Laplacian,
+    "chi2": ChiSquared,
+    "intersection": Intersection,
 }
 _SHARPNESS = 8  # of the soft count of errors, for leads in units of the scores' spread
 _LARGEST_TABLE = 8000  # examples whose comparisons are computed once for all folds

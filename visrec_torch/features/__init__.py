@@ -1,17 +1,47 @@
 """Modules from images to vectors or keypoints, and the learners of those that need training."""
 
-from visrec_torch.features.combine import Chain, Concatenate
-from visrec_torch.features.images import Frame, Mirror
+from visrec_torch.features.blobs import DifferenceOfGaussians, HarrisAffine
+from visrec_torch.features.combine import Chain, Concatenate, Normalise
+from visrec_torch.features.dense import DenseSIFT
+from visrec_torch.features.descriptors import Jet, SIFTDescriptor
+from visrec_torch.features.geometry import WeakCounts
+from visrec_torch.features.histograms import LBP, ColourHistogram
+from visrec_torch.features.hog import HOG
+from visrec_torch.features.images import Frame, Mirror, Resize
+from visrec_torch.features.local import SIFT, LocalFeatures
+from visrec_torch.features.moments import SIFTMoments
 from visrec_torch.features.pixels import LocalLevels, RangeLearner, Rescale, Thumbnail, Vectors
+from visrec_torch.features.sets import SetGaussians, SetLearner, Sets
+from visrec_torch.features.vocabulary import Bag, VocabularyLearner, Words
 
 __all__ = [
+    "HOG",
+    "LBP",
+    "SIFT",
+    "Bag",
     "Chain",
+    "ColourHistogram",
     "Concatenate",
+    "DenseSIFT",
+    "DifferenceOfGaussians",
     "Frame",
+    "HarrisAffine",
+    "Jet",
+    "LocalFeatures",
     "LocalLevels",
     "Mirror",
+    "Normalise",
     "RangeLearner",
     "Rescale",
+    "Resize",
+    "SIFTDescriptor",
+    "SIFTMoments",
+    "SetGaussians",
+    "SetLearner",
+    "Sets",
     "Thumbnail",
     "Vectors",
+    "VocabularyLearner",
+    "WeakCounts",
+    "Words",
 ]

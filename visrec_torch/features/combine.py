@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from visrec_torch.features.images import Images
+from visrec_torch.features.images import Images, Resize
 
 
 class Chain(nn.Module):
@@ -31,3 +31,21 @@ class Concatenate(nn.Module):
         for part in self.parts:
             values.append(part(images))
         return torch.cat(values, 1)
+
+
+class Normalise(nn.Module):
+    """Flattens each example and gives it this length. `root` first takes square roots, which suits counts."""
+
+    def __init__(self, length: float = 1.0, root: bool = False) -> None:
+        super().__init__()
+        self.length, self.root = float(length), root
+
+    def forward(self, x: Tensor) -> Tensor:
+        return nn.functional.normalize((x.sqrt() if self.root else x).flatten(1)) * self.length
+
+
+def scaled(
+    feature: nn.Module, size: list[int], length: float, root: bool = False, crop: list[float] | None = None
+) -> Chain:
+    """A feature of images that are cropped and resized to `size`, as a vector of this length."""
+    return Chain(Chain(Resize(size[0], size[1], crop), feature), Normalise(length, root))

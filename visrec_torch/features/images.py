@@ -15,18 +15,29 @@ from visrec_torch.tensors import exporting, larger
 Images = Union[list[Tensor], Tensor]  # noqa: UP007  (TorchScript)
 
 
-def batches(images: Images, pixels: int = 2_000_000) -> list[Tensor]:
+def batches(images: Images, pixels: int = 500_000) -> list[Tensor]:
     """The images in order as `[n, C, H, W]` tensors. Neighbours of one size share one, up to `pixels`."""
     if isinstance(images, Tensor):
-        return [images]
+        if exporting() or not images.is_cpu:
+            return [images]
+        return list(images.split(max(1, pixels // max(1, images.shape[2] * images.shape[3]))))
     stacks: list[Tensor] = []
     start = 0
     for end in range(1, len(images) + 1):
         first = images[start]
-        full = (end - start + 1) * first.shape[-1] * first.shape[-2] > (pixels if first.is_cpu else 32 * pixels)
+        full = (end - start + 1) * first.shape[-1] * first.shape[-2] > (pixels if first.is_cpu else 128 * pixels)
         if end == len(images) or full or images[end].shape != first.shape:
             stacks.append(first[None] if end - start == 1 else torch.stack(images[start:end]))
             start = end
+    return stacks
+
+
+def same_size(images: Images) -> list[Tensor]:
+    """`batches`, for a feature whose shape follows the image's."""
+    stacks = batches(images)
+    for stack in stacks[1:]:
+        if stack.shape[2:] != stacks[0].shape[2:]:
+            raise ValueError("This feature needs images of one size. Put features.Resize before it.")
     return stacks
 
 
@@ -87,7 +98,7 @@ class Frame(EachImage):
         extras = [margin * (self.crop[i % 2 + 2] - self.crop[i % 2]) * (-1 if i < 2 else 1) for i in range(4)]
         self.edges = [round(1e6 * min(1, max(0, edge + extra))) for edge, extra in zip(self.crop, extras, strict=True)]
 
-    def change(self, image: Tensor) -> Tensor:
+    def cut(self, image: Tensor) -> Tensor:
         for axis in (0, 1):
             size = image.shape[3 - axis]
             first = min(size - 1, (self.edges[axis] * size + 500_000) // 1_000_000)
@@ -96,6 +107,10 @@ class Frame(EachImage):
                 image = image.index_select(3 - axis, first + torch.arange(count, device=image.device))
             else:
                 image = image.narrow(3 - axis, first, count)
+        return image
+
+    def change(self, image: Tensor) -> Tensor:
+        image = self.cut(image)
         height, width = image.shape[2], image.shape[3]
         longest = larger(larger(height, width), self.longest)
         return resize(image, larger(1, height * self.longest // longest), larger(1, width * self.longest // longest))
@@ -106,3 +121,16 @@ class Mirror(EachImage):
 
     def change(self, image: Tensor) -> Tensor:
         return image.flip(-1)
+
+
+class Resize(nn.Module):
+    """Images of any sizes to one `[N, 3, height, width]` tensor. `crop` is taken first, as `Frame` takes it."""
+
+    def __init__(self, height: int, width: int, crop: list[float] | None = None) -> None:
+        super().__init__()
+        self.height, self.width, self.crop, self.frame = height, width, crop, Frame(crop)
+
+    def forward(self, images: Images) -> Tensor:
+        return torch.cat(
+            [resize(self.frame.cut(b), self.height, self.width).expand(-1, 3, -1, -1) for b in batches(images)]
+        )

@@ -57,9 +57,9 @@ class Comparisons(ABC):
         return Table(values, self.dtype, largest, lambda: self)
 
 
-def _fill_by_symmetry(table: Comparisons, out: Tensor, profile: Callable[[Tensor], Tensor]) -> None:
+def _fill_by_symmetry(table: Comparisons, out: Tensor, profile: Callable[[Tensor], Tensor], side: int = 512) -> None:
     """For entries that cost more to compute than to transpose."""
-    parts = list(spans(len(table), 512 if out.is_cpu else 8192))
+    parts = list(spans(len(table), side if out.is_cpu else 8192))
     for count, rows in enumerate(parts):
         for columns in parts[: count + 1]:
             out[rows, columns] = tile = profile(table.block(rows, columns))
@@ -168,7 +168,7 @@ class Called(Comparisons):
         return self.block(sample, sample).abs().max()
 
     def fill(self, out: Tensor, profile: Callable[[Tensor], Tensor]) -> None:
-        _fill_by_symmetry(self, out, profile)
+        _fill_by_symmetry(self, out, profile, 512 if self.points.ndim == 2 else 64)  # sets cost far more
 
 
 @dataclass

@@ -15,21 +15,27 @@ _MOST_CLASSES_SHOWN = 30
 
 
 def results(
-    outcome: Outcome, metric: str, paper: Mapping[str, Mapping[str, float]] | None = None, note: str = ""
+    outcome: Outcome,
+    metric: str,
+    paper: Mapping[str, Mapping[str, float]] | None = None,
+    note: str = "",
+    ranks: bool = False,
 ) -> Iterator[Block]:
     """The table of methods. `paper` gives further columns of percentages: column, then method."""
     classes, metrics = outcome.dataset.classes, outcome.metrics
     shown = classes if len(classes) == 2 else []
-    columns = ["Method", metric.capitalize(), *(f"Error, {name}" for name in shown), *(paper or {})]
+    ranked = ["Mean rank"] if ranks else []
+    columns = ["Method", metric.capitalize(), *(f"Error, {name}" for name in shown), *ranked, *(paper or {})]
     rows = []
     for method, title in outcome.titles.items():
         values = [
             metrics[f"{metric}/{method}"],
             *(metrics.get(f"class_error/{method}/{name}") for name in shown),
         ]
+        rank = [f"{metrics[f'mean_rank/{method}']:.2f}"] if ranks else []
         saved = " (saved)" if method == outcome.kept and len(outcome.titles) > 1 else ""
         theirs = [f"{column[method]}%" if method in column else "–" for column in (paper or {}).values()]
-        rows.append([title + saved, *(percent(value, 2) for value in values), *theirs])
+        rows.append([title + saved, *(percent(value, 2) for value in values), *rank, *theirs])
     yield Block("Results", note, columns, rows)
 
 
@@ -130,3 +136,14 @@ def svm_settings(outcome: Outcome) -> Iterator[Block]:
             heat_map(axes, -errors, texts, gammas, [f"{cost:.3g}" for cost in details["Cs"]])
             axes.set(xlabel="C", ylabel="γ" if any(gammas) else "")
     yield block
+
+
+def by_class(outcome: Outcome, paper: Mapping[str, Mapping[str, float]]) -> Iterator[Block]:
+    """Each class's accuracy under each method. `paper` gives percentages: method, then class."""
+    rows = []
+    for name in outcome.dataset.classes:
+        errors = {method: outcome.metrics.get(f"class_error/{method}/{name}") for method in outcome.titles}
+        theirs = {method: f" ({values[name]}%)" for method, values in paper.items() if name in values}
+        rows.append([name, *(percent(None if e is None else 1 - e, 0) + theirs.get(m, "") for m, e in errors.items())])
+    note = "The paper's figures, on ETH-80, are in brackets." if any("(" in "".join(row[1:]) for row in rows) else ""
+    yield Block("Accuracy by class", note, ["Class", *outcome.titles.values()], rows)

@@ -20,7 +20,7 @@ from visrec_torch.errors import InputError
 from visrec_torch.tasks.recipe import Feature, Method, Recipe
 
 CONFIG_PACKAGE = "visrec_torch.conf"
-PATH_KEYS = ("data.root", "data.test", "checkpoint", "output_dir")
+PATH_KEYS = ("data.root", "data.test", "model.vocabulary", "checkpoint", "output_dir")
 
 
 def digest(value: Any) -> str:

@@ -10,6 +10,7 @@ from safetensors.torch import save as serialise
 from torch import Tensor, nn
 
 from visrec_torch.errors import InputError
+from visrec_torch.features import Words
 from visrec_torch.files import replacing
 from visrec_torch.storage.registry import build, describe
 
@@ -56,3 +57,13 @@ def load(path: str | os.PathLike[str]) -> nn.Module:
     ) as error:
         raise InputError(f"Cannot load {path}: it is damaged, cut off or not a model ({error}).") from None
     return model.eval()
+
+
+def load_vocabulary(path: str | None) -> Words | None:
+    """The visual words of a saved model, if one is named."""
+    if path is None:
+        return None
+    for module in load(path).modules():
+        if isinstance(module, Words):
+            return module
+    raise InputError(f"The model {path} has no vocabulary.")

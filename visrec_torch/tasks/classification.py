@@ -1,20 +1,20 @@
 """The fold loop that every classifier is trained and tested in."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from visrec_torch.data.dataset import Dataset
-from visrec_torch.data.examples import Examples, Fitted, Pool, select
+from visrec_torch.data.examples import Examples, Pool
 from visrec_torch.data.folds import assign_folds
 from visrec_torch.errors import InputError
 from visrec_torch.metrics import classification_metrics
 from visrec_torch.progress import say
 from visrec_torch.tasks.extraction import Extracted, extract
+from visrec_torch.tasks.fold import Encoded, Fold
 from visrec_torch.tasks.outcome import Outcome
 from visrec_torch.tasks.recipe import Recipe
 from visrec_torch.tasks.rounds import RoundTask
@@ -32,6 +32,8 @@ class ClassificationTask(RoundTask):
     def __init__(self, recipe: Recipe, dataset: Dataset, seed: int) -> None:
         super().__init__()
         self.recipe, self.dataset, self.seed = recipe, dataset, seed
+        self.encoded: dict[int, Encoded] = {}
+        self.fixed_pools: dict[tuple[str, ...], Pool] = {}
         _check(recipe, dataset)
         if dataset.test is None:
             count = len(dataset) if dataset.leave_one_out else recipe.folds
@@ -61,10 +63,10 @@ class ClassificationTask(RoundTask):
 
     def run_round(self, number: int) -> dict[str, Any]:
         if number == len(self.tests):
-            fold = self._fold(torch.ones_like(self.tests[0]), number)
+            fold = self._fold(number)
             self._finish(self.finished, fold)
             return {}
-        fold, rows = self._fold(self.trainings[number], number), self.tests[number].nonzero()[:, 0]
+        fold, rows = self._fold(number), self.tests[number].nonzero()[:, 0]
         result: dict[str, Any] = {"rows": rows, "scores": {}, "metrics": {}, "details": {}}
         for method in self.recipe.methods:
             fitted = fold.fit(method)
@@ -80,15 +82,25 @@ class ClassificationTask(RoundTask):
             self._finish([result], fold)
         return result
 
-    def _fold(self, training: Tensor, number: int) -> "_Fold":
+    def _examples(self, training: Tensor, number: int) -> Examples:
         source, dataset = self.extracted.source, self.dataset
         labels, groups = dataset.labels.to(source.device)[source], dataset.groups.to(source.device)[source]
         rows = torch.arange(len(source), device=source.device)
         everything = Examples(Pool([]), rows, labels, groups, self.extracted.variant == 0, len(dataset.classes))
-        examples = replace(everything[training.to(source.device)[source]], seed=1000 * self.seed + number)
-        return _Fold(self.recipe, self.extracted, examples)
+        return replace(everything[training.to(source.device)[source]], seed=1000 * self.seed + number)
 
-    def _finish(self, results: list[dict[str, Any]], fold: "_Fold") -> None:
+    def _fold(self, number: int) -> Fold:
+        """Of this round. The round after the last test trains on everything."""
+        trainings = torch.cat([self.trainings, torch.ones_like(self.trainings[:1])])
+        count = min(self.recipe.feature_folds, len(self.tests))
+        blocks = torch.arange(len(trainings)) * count // len(self.tests)
+        block = int(blocks[number])
+        if block not in self.encoded:
+            examples = self._examples(trainings[blocks == block].all(0), block)
+            self.encoded = {block: Encoded(self.recipe, self.extracted, examples, self.fixed_pools)}
+        return Fold(self.encoded[block], self._examples(trainings[number], number))
+
+    def _finish(self, results: list[dict[str, Any]], fold: Fold) -> None:
         dataset, methods = self.dataset, self.recipe.methods
         rows = torch.cat([result["rows"] for result in results])
         scores = {method: torch.cat([result["scores"][method] for result in results]) for method in methods}
@@ -119,48 +131,6 @@ class ClassificationTask(RoundTask):
             metrics | means,
             details | results[0]["details"],
         )
-
-
-class _Fold:
-    """The features and methods fitted to one training set, each once."""
-
-    def __init__(self, recipe: Recipe, extracted: Extracted, examples: Examples) -> None:
-        self.recipe, self.extracted, self.examples = recipe, extracted, examples
-        self.learnt: dict[str, nn.Module] = {}
-        self.pools: dict[tuple[str, ...], Pool] = {}
-        self.fitted: dict[str, Fitted] = {}
-
-    def pool(self, names: Iterable[str]) -> Pool:
-        names = tuple(names)
-        if names not in self.pools:
-            if len(names) > 1:
-                parts = [self.pool([name]).values for name in names]
-                self.pools[names] = Pool(torch.cat([part for part in parts if isinstance(part, Tensor)], 1))
-            elif learner := self.recipe.features[names[0]].learn:
-                raw = self.extracted.pools[names[0]]
-                self.learnt[names[0]] = module = learner.fit(replace(self.examples, pool=raw)).module
-                self.pools[names] = Pool(module(raw.values))
-            else:
-                self.pools[names] = self.extracted.pools[names[0]]
-        return self.pools[names]
-
-    def fit(self, method: str) -> Fitted:
-        if method not in self.fitted:
-            examples = replace(self.examples, pool=self.pool(self.recipe.features_of(method)))
-            self.fitted[method] = self.recipe.methods[method].learner.fit(examples)
-        return self.fitted[method]
-
-    def score(self, method: str, examples: Tensor) -> Tensor:
-        """Scores for some of the data set's examples, as the whole model would give them."""
-        source, views = self.extracted.source, 1 + self.recipe.mirror
-        rows = (torch.isin(source, examples) & (self.extracted.variant < views)).nonzero()[:, 0]
-        rows = rows[source[rows].argsort(stable=True)]
-        scores = self.fit(method).module(select(self.pool(self.recipe.features_of(method)).values, rows))
-        return scores.unflatten(0, (-1, views)).mean(1).float()
-
-    def model(self, dataset: Dataset, method: str) -> nn.Module:
-        head = self.fit(method).module
-        return self.recipe.assemble(dataset, method, self.learnt, head)
 
 
 def _check(recipe: Recipe, dataset: Dataset) -> None:

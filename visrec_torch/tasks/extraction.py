@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from visrec_torch.data.dataset import Dataset
 from visrec_torch.data.examples import Pool, Values
 from visrec_torch.data.images import in_threads
 from visrec_torch.errors import InputError
-from visrec_torch.features import Frame
+from visrec_torch.features import Frame, Mirror
 from visrec_torch.progress import track
+from visrec_torch.tasks.feature_cache import FeatureCache, trim
 from visrec_torch.tasks.recipe import Recipe
 
 _BATCH = 128
@@ -37,36 +39,61 @@ def framed_batches(
         yield [row for row, _ in batch], [image.to(device) for _, image in batch]
 
 
-def join(parts: Sequence[Values]) -> Values:
-    if isinstance(parts[0], Tensor):
-        return torch.cat([part for part in parts if isinstance(part, Tensor)])
-    return list(chain.from_iterable(part for part in parts if isinstance(part, list)))
-
-
 def extract(recipe: Recipe, dataset: Dataset, device: torch.device) -> Extracted:
-    used = {name: recipe.features[name] for method in recipe.methods for name in recipe.features_of(method)}
-    parts: dict[str, list[Values]] = {name: [] for name in used}
-    source: list[int] = []
-    variant: list[int] = []
+    used = {name: recipe.features[name].extract for method in recipe.methods for name in recipe.features_of(method)}
+    for module in used.values():
+        module.to(device)
+    trains = range(len(dataset)) if dataset.test is None else (~dataset.test).nonzero()[:, 0].tolist()
+    needed = [range(len(dataset))] * (1 + recipe.mirror) + [trains] * len(recipe.copies)
+    source = torch.tensor([row for rows in needed for row in rows], device=device)
+    variant = torch.tensor([number for number, rows in enumerate(needed) for _ in rows], device=device)
+    if recipe.frame is None:
+        values = {name: module(torch.as_tensor(dataset.items).to(device)) for name, module in used.items()}
+    else:
+        values = _of_images(recipe, recipe.frame, used, dataset, needed, device)
+    for name, value in values.items():
+        if isinstance(value, Tensor) and not value.sum().isfinite():
+            bad = int(source[value.flatten(1).sum(1).isfinite().byte().argmin()])
+            raise InputError(f"The feature {name} is NaN or infinite for {dataset.label_of(bad)}.")
+    return Extracted({name: Pool(value) for name, value in values.items()}, source, variant)
 
-    def add(rows: Sequence[int], number: int, inputs: Tensor | list[Tensor]) -> None:
-        source.extend(rows)
-        variant.extend([number] * len(rows))
-        for name, feature in used.items():
-            parts[name].append(values := feature.extract.to(device)(inputs))
-            if isinstance(values, Tensor) and not values.sum().isfinite():
-                bad = rows[int(values.flatten(1).sum(1).isfinite().byte().argmin())]
-                raise InputError(f"The feature {name} is NaN or infinite for {dataset.label_of(bad)}.")
 
-    if recipe.frame is None and isinstance(dataset.items, Tensor):
-        add(range(len(dataset)), 0, dataset.items.to(device))
-    elif recipe.frame is not None:
-        only_tested = [False] * len(dataset) if dataset.test is None else dataset.test.tolist()
-        for rows, images in framed_batches(dataset, range(len(dataset)), recipe.frame, device, "Features"):
-            add(rows, 0, images)
-            for number, change in enumerate(recipe.changes, 1):
-                needed = [i for i, row in enumerate(rows) if number <= recipe.mirror or not only_tested[row]]
-                if needed:
-                    add([rows[i] for i in needed], number, change([images[i] for i in needed]))
-    pools = {name: Pool(join(parts.pop(name))) for name in used}
-    return Extracted(pools, torch.tensor(source, device=device), torch.tensor(variant, device=device))
+def _of_images(
+    recipe: Recipe,
+    frame: Frame,
+    used: dict[str, nn.Module],
+    dataset: Dataset,
+    needed: Sequence[Sequence[int]],
+    device: torch.device,
+) -> dict[str, Values]:
+    """Each feature of the `needed` rows of each variant. An image is decoded once, unless the cache has it all."""
+    items: dict[tuple[str, int], dict[int, Any]] = {
+        (name, variant): dict.fromkeys(rows) for name in used for variant, rows in enumerate(needed)
+    }
+    caches = {
+        (name, variant): FeatureCache([frame, *[Mirror()] * variant, used[name]], device)
+        for name, variant in items
+        if recipe.cache and variant <= recipe.mirror
+    }
+    for key, cache in caches.items():
+        items[key] = {row: cache.get(dataset.digests[row]) for row in items[key]}
+
+    missing = sorted({row for found in items.values() for row, item in found.items() if item is None})
+    for rows, images in framed_batches(dataset, missing, frame, device, "Features"):
+        for variant, change in enumerate([list, *recipe.changes]):
+            wanted = {name: [row for row in rows if items[name, variant].get(row, 0) is None] for name in used}
+            union = sorted({row for some in wanted.values() for row in some})
+            changed = dict(zip(union, change([images[rows.index(row)] for row in union]) if union else (), strict=True))
+            for name, some in wanted.items():
+                for row, item in zip(some, used[name]([changed[row] for row in some]) if some else (), strict=True):
+                    items[name, variant][row] = item
+                    if (name, variant) in caches:
+                        caches[name, variant].put(dataset.digests[row], item)
+    if caches:
+        trim(list(caches.values()))
+
+    values: dict[str, Values] = {}
+    for name in used:
+        ordered = [item for variant in range(len(needed)) for item in items.pop((name, variant)).values()]
+        values[name] = torch.stack(ordered) if isinstance(ordered[0], Tensor) else ordered
+    return values

@@ -24,7 +24,6 @@ class Feature:
 
     extract: nn.Module
     learn: Learner | None = None
-    cache: bool = False
 
 
 @dataclass
@@ -44,6 +43,9 @@ class Recipe:
         frame: the crop and size of the images. Without it, the experiment takes vectors.
         mirror: train on mirror images too, and average the two scores of a test image.
         copies: further changes to the training images, each of which adds a copy of them all.
+        cache: keep extracted features on disk. Those of `copies` are random, and never kept.
+        feature_folds: the most times that features are learnt. Beyond it, neighbouring folds share features that
+            are learnt on the examples which none of them tests.
         keep: the method to save. Without it, the one that validates best.
     """
 
@@ -52,13 +54,16 @@ class Recipe:
     frame: Frame | None = None
     mirror: bool = False
     copies: Sequence[Change] = ()
+    cache: bool = False
     folds: int = 5
+    feature_folds: int = 10
     keep: str | None = None
     studies: dict[str, Study] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.folds, int) or self.folds < 2:
-            raise InputError(f"model.folds must be a whole number from 2 up, not {self.folds!r}.")
+        for name, count in (("folds", self.folds), ("feature_folds", self.feature_folds)):
+            if not isinstance(count, int) or count < 2:
+                raise InputError(f"model.{name} must be a whole number from 2 up, not {count!r}.")
         if not self.methods or self.keep not in (None, *self.methods):
             raise InputError(f"model.keep must name one of the methods: {', '.join(self.methods)}.")
         for method in self.methods:

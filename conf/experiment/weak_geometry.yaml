@@ -1,0 +1,32 @@
+# @package _global_
+defaults: [/keypoints, _self_]
+
+name: weak_geometry
+title: Weak geometry for visual categorisation (Csurka, Willamowski and Dance)
+
+model:
+  features:
+    words:
+      learn: {levels: null}
+  methods:
+    counts:
+      title: Counts of a word
+      learner: {_target_: visrec_torch.classifiers.GeometryLearner, k: "${model.k}", kinds: [counts]}
+    same_scale:
+      title: Pairs at the same scale
+      learner: {_target_: visrec_torch.classifiers.GeometryLearner, k: "${model.k}", kinds: [same_scale]}
+    same_orientation:
+      title: Pairs at the same orientation
+      learner: {_target_: visrec_torch.classifiers.GeometryLearner, k: "${model.k}", kinds: [same_orientation]}
+    containment:
+      title: Keypoints within a word's ball
+      learner: {_target_: visrec_torch.classifiers.GeometryLearner, k: "${model.k}", kinds: [containment]}
+    relative_position:
+      title: Pairs, one above or left of the other
+      learner: {_target_: visrec_torch.classifiers.GeometryLearner, k: "${model.k}", kinds: [above, left_of]}
+    mixed:
+      title: All kinds mixed
+      learner:
+        _target_: visrec_torch.classifiers.GeometryLearner
+        k: ${model.k}
+        kinds: [counts, same_scale, same_orientation, containment, above, left_of]

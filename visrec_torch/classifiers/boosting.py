@@ -1,0 +1,111 @@
+"""Boosted thresholds, one class against all, on plain features or on weak geometry."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from visrec_torch.classifiers.tuned import TunedLearner
+from visrec_torch.data.examples import Examples
+from visrec_torch.features.geometry import WeakCounts, telling_pairs
+from visrec_torch.tensors import hold, row_tiles, tile_rows
+
+_CHOICES = 1500  # weak classifiers that a round chooses among: quicker than all, and it overfits less
+
+
+class Stumps(nn.Module):
+    """A class's score is its bias plus `steps[r]` for each round r in which `x[columns[r]] > thresholds[r]`."""
+
+    columns: Tensor
+    thresholds: Tensor
+    steps: Tensor
+    bias: Tensor
+
+    def __init__(self, columns: Tensor, thresholds: Tensor, steps: Tensor, bias: Tensor) -> None:
+        super().__init__()
+        hold(self, columns=columns, thresholds=thresholds, steps=steps, bias=bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        tiles = row_tiles(x, tile_rows(x, self.columns.numel()))
+        return torch.cat(
+            [((tile[:, self.columns] > self.thresholds) * self.steps).sum(1) + self.bias for tile in tiles]
+        )
+
+
+def _candidates(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Columns and thresholds: each column's least value, and the quartiles of the values above that."""
+    ordered = x.T.contiguous().sort(1).values
+    above = (ordered > ordered[:, :1]).sum(1, keepdim=True)
+    shares = torch.tensor([1.0, 0.75, 0.5, 0.25], device=x.device)
+    levels = ordered.gather(1, len(x) - 1 - (above * shares).long())
+    distinct = levels < ordered[:, -1:]
+    distinct[:, 1:] &= levels[:, 1:] > levels[:, :-1]
+    distinct[0, 0] = True  # constant features still give a classifier
+    return distinct.nonzero()[:, 0], levels[distinct]
+
+
+def boost(x: Tensor, sides: Tensor, rounds: int, rate: float, generator: torch.Generator) -> Stumps:
+    """Gentle AdaBoost (Friedman, Hastie and Tibshirani 2000) for all the problems of `sides` `[N, P]` at once."""
+    columns, thresholds = _candidates(x)
+    order = torch.randperm(len(columns), generator=generator, device="cpu").to(x.device)
+    groups = order.tensor_split(-(-len(order) // _CHOICES))[:rounds]
+    answers = [(x.T[columns[group]] > thresholds[group, None]).float() for group in groups]
+    scores, bias, smoothing = torch.zeros_like(sides), torch.zeros_like(sides[0]), 1 / len(x)
+    chosen, steps = [], []
+    for number in range(rounds):
+        group, fired = groups[number % len(groups)], answers[number % len(groups)]
+        weights = (-sides * scores).softmax(0)
+        both = torch.cat([weights * sides, weights], 1)
+        inside = fired @ both
+        (pull, mass), (other_pull, other_mass) = inside.chunk(2, 1), (both.sum(0) - inside).chunk(2, 1)
+        high, low = pull / (mass + smoothing), other_pull / (other_mass + smoothing)
+        best = (high * pull + low * other_pull).argmax(0, keepdim=True)
+        high, low = rate * high.gather(0, best)[0], rate * low.gather(0, best)[0]
+        scores += fired[best[0]].T * (high - low) + low
+        bias += low
+        chosen.append(group[best[0]])
+        steps.append(high - low)
+    return Stumps(columns[torch.stack(chosen)], thresholds[torch.stack(chosen)], torch.stack(steps), bias)
+
+
+class BoostLearner(TunedLearner):
+    """Each round adds one threshold on one feature for each class, shrunk by `rate`."""
+
+    def __init__(self, rounds: int = 600, rate: float = 0.3) -> None:
+        self.rounds, self.rate = rounds, rate
+
+    def boost(self, x: Tensor, examples: Examples) -> Stumps:
+        sides = 2 * nn.functional.one_hot(examples.labels, examples.class_count).float() - 1
+        return boost(x, sides, self.rounds, self.rate, examples.generator())
+
+    def train(self, examples: Examples, **setting: Any) -> nn.Module:
+        return self.boost(examples.tensor, examples)
+
+
+class WeakGeometry(nn.Module):
+    """`features.Words` to scores."""
+
+    def __init__(self, counters: Iterable[WeakCounts], stumps: Stumps) -> None:
+        super().__init__()
+        self.counters, self.stumps = nn.ModuleList(counters), stumps
+
+    def forward(self, words: Tensor) -> Tensor:
+        return self.stumps(torch.cat([counter(words) for counter in self.counters], 1))
+
+
+class GeometryLearner(BoostLearner):
+    """Boosts `features.WeakCounts` of some `kinds`, on a vocabulary of `k` words, with about `pairs` of each kind."""
+
+    def __init__(self, kinds: Sequence[str], k: int, pairs: int = 2000, rounds: int = 600, rate: float = 0.3) -> None:
+        super().__init__(rounds, rate)
+        self.kinds, self.k, self.pairs = kinds, k, pairs
+
+    def train(self, examples: Examples, **setting: Any) -> nn.Module:
+        words = examples.tensor
+        size = max(self.k, int(words[..., 0].max()) + 1)
+        counters = [WeakCounts(kind, size, examples.labels.new_zeros(2, 0)) for kind in self.kinds]
+        for counter in counters:
+            if counter.paired:
+                counter.pairs = telling_pairs(counter, words, examples.labels, self.pairs)
+        return WeakGeometry(counters, self.boost(torch.cat([counter(words) for counter in counters], 1), examples))

@@ -1,0 +1,77 @@
+"""SIFT descriptors on a regular grid."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from visrec_torch.errors import InputError
+from visrec_torch.features.filters import blur, differences, eight_directions, separable
+from visrec_torch.features.images import Images, batches, grey
+
+
+def normalise_sift(histograms: Tensor, root: bool, floor: float) -> Tensor:
+    """Unit length, with no entry dominating. RootSIFT is the square root of the shares. May overwrite its input.
+
+    A histogram that is shorter than `floor` is mostly noise, and fades toward zero.
+    """
+    length = torch.linalg.vector_norm(histograms, 2, -1, True)
+    clipped, strength = histograms.clamp_(max=0.2 * length), (length / floor).clamp(max=1.0)
+    if root:
+        return clipped.mul_(strength.square() / clipped.sum(-1, keepdim=True).clamp(min=1e-20)).sqrt_()
+    return clipped.mul_(strength / torch.linalg.vector_norm(clipped, 2, -1, True).clamp(min=1e-20))
+
+
+class DenseSIFT(nn.Module):
+    """For each image, upright `descriptors` `[K, 128]` and `keypoints` `[K, 4]`: x, y, scale and a zero angle.
+
+    Every cell of the grid is pooled once and shared by the descriptors that overlap it, as in VLFeat. An image
+    that is smaller than a descriptor has none.
+
+    Args:
+        step: pixels between neighbours.
+        size: a descriptor's side in pixels, rounded to four whole cells.
+        root: give RootSIFT.
+    """
+
+    window: Tensor
+
+    def __init__(self, step: int = 4, size: int = 16, root: bool = False) -> None:
+        super().__init__()
+        if not (step >= 1 and step == int(step) and size >= 4):
+            raise InputError(f"Dense SIFT needs a whole step from 1 and a size from 4, not {step} and {size}.")
+        self.step, self.size, self.root, self.cell = int(step), size, root, round(size / 4)
+        self.lattice = math.gcd(self.step, self.cell)
+        falloff = (-(torch.arange(4, device="cpu") - 1.5).square() / 8).exp()
+        self.register_buffer("window", (falloff[:, None] * falloff).flatten().repeat_interleave(8), persistent=False)
+
+    def grid(self, planes: Tensor) -> Tensor:
+        """Grey `[N, H, W]` to `[N, rows, columns, 128]`."""
+        cell, side = self.cell, 4 * self.cell
+        if min(planes.shape[1], planes.shape[2]) < side:
+            return planes.new_zeros(planes.shape[0], 0, 0, 128)
+        smooth = blur(planes, math.sqrt(max(0.1, (cell / 4) ** 2 - 0.25)))
+        dx, dy = differences(F.pad(smooth, [1, 1, 1, 1], "replicate"))
+        margin = cell // 2
+        offsets = torch.arange(-margin, cell + margin, device=planes.device) - (cell - 1) / 2
+        cells = separable(
+            eight_directions(dx, dy).flatten(0, 1), (1 - offsets.abs() / cell) / cell, self.lattice, margin
+        )
+        cells = cells.unflatten(2, [-1, 8]).permute(2, 0, 1, 3).contiguous()
+        apart, step = cell // self.lattice, self.step // self.lattice
+        windows = cells.unfold(1, 3 * apart + 1, step).unfold(2, 3 * apart + 1, step)[..., ::apart, ::apart]
+        return normalise_sift(windows.permute(0, 1, 2, 4, 5, 3).flatten(3) * self.window, self.root, 4.0)
+
+    def forward(self, images: Images) -> list[dict[str, Tensor]]:
+        found: list[dict[str, Tensor]] = []
+        for batch in batches(images, 150_000):
+            grid = self.grid(grey(batch))
+            ys, xs = [
+                torch.arange(size, device=grid.device) * self.step + 2 * self.cell - 0.5 for size in grid.shape[1:3]
+            ]
+            places = torch.cartesian_prod(ys, xs).flip(1)
+            keypoints = F.pad(F.pad(places, [0, 1], value=self.cell / 3), [0, 1])
+            for descriptors in grid.flatten(1, 2).unbind():
+                found.append({"keypoints": keypoints.clone(), "descriptors": descriptors})
+        return found

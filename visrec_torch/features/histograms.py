@@ -1,0 +1,62 @@
+"""Histograms of colours and of local binary patterns, over a grid of cells."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from visrec_torch.features.images import Images, batches, grey
+
+
+def grid_histograms(codes: Tensor, bins: int, grid: list[int]) -> Tensor:
+    """Codes `[N, H, W]` to `[N, cells × bins]`, which sums to 1. `grid` is rows and columns of cells."""
+    height, width = codes.shape[1], codes.shape[2]
+    rows = torch.arange(height, device=codes.device) * grid[0] // height
+    columns = torch.arange(width, device=codes.device) * grid[1] // width
+    places = (codes + (rows[:, None] * grid[1] + columns) * bins).flatten(1)
+    counts = torch.zeros(codes.shape[0], grid[0] * grid[1] * bins, device=codes.device)
+    return counts.scatter_add_(1, places, counts.new_ones(1, 1).expand_as(places)) / (height * width)
+
+
+class ColourHistogram(nn.Module):
+    """The share of the pixels in each of `levels`³ RGB bins, for each cell of `grid` (rows, columns)."""
+
+    def __init__(self, levels: int = 8, grid: Sequence[int] = (1, 1)) -> None:
+        super().__init__()
+        self.levels, self.grid = levels, list(grid)
+
+    def forward(self, images: Images) -> Tensor:
+        histograms: list[Tensor] = []
+        for batch in batches(images):
+            steps = (batch.expand(-1, 3, -1, -1) * (self.levels / 256)).floor_().clamp_(0, self.levels - 1)
+            codes = (steps[:, 0] * self.levels + steps[:, 1]) * self.levels + steps[:, 2]
+            histograms.append(grid_histograms(codes.long(), self.levels * self.levels * self.levels, self.grid))
+        return torch.cat(histograms)
+
+
+class LBP(nn.Module):
+    """The shares of the 58 uniform local binary patterns, and of all others, for each cell of `grid`.
+
+    A pattern says which of the eight neighbours on a square of this radius are at least as bright as the centre.
+    """
+
+    bin_of_pattern: Tensor
+
+    def __init__(self, radius: int = 1, grid: Sequence[int] = (1, 1)) -> None:
+        super().__init__()
+        self.radius, self.grid = radius, list(grid)
+        uniform = [code for code in range(256) if (code ^ (code >> 1 | code << 7 & 255)).bit_count() <= 2]
+        bins = [uniform.index(code) if code in uniform else 58 for code in range(256)]
+        self.register_buffer("bin_of_pattern", torch.tensor(bins, device="cpu"), persistent=False)
+
+    def forward(self, images: Images) -> Tensor:
+        histograms: list[Tensor] = []
+        for batch in batches(images):
+            centre, r = grey(batch).round(), self.radius  # whole levels, so that flat areas tie on any device
+            padded, codes = F.pad(centre + 1, [r, r, r, r], "replicate"), torch.zeros_like(centre)
+            for bit, (y, x) in enumerate([(0, 0), (0, 1), (0, 2), (1, 2), (2, 2), (2, 1), (2, 0), (1, 0)]):
+                neighbour = padded.narrow(1, y * r, centre.shape[1]).narrow(2, x * r, centre.shape[2])
+                codes.add_((neighbour - centre).clamp_(0.0, 1.0), alpha=1 << bit)
+            histograms.append(grid_histograms(self.bin_of_pattern.take(codes.long()), 59, self.grid))
+        return torch.cat(histograms)

@@ -1,0 +1,85 @@
+"""Histograms of oriented gradients, in the 31-channel form of Felzenszwalb et al. (2010)."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from visrec_torch.errors import InputError
+from visrec_torch.features.filters import differences
+from visrec_torch.features.images import Images, same_size
+
+
+def strongest_gradient(batch: Tensor) -> tuple[Tensor, Tensor]:
+    """The length and the nearest of 18 directions, in each inner pixel's strongest channel: `[N, H-2, W-2]`."""
+    dx, dy = differences(batch.to(torch.float32, memory_format=torch.contiguous_format))
+    energy = torch.addcmul(dx * dx, dy, dy)
+    x, y, best = dx[:, 0], dy[:, 0], energy[:, 0]
+    for channel in range(1, batch.shape[1]):
+        stronger = (energy[:, channel] - best).sign_().clamp_(min=0.0)  # vectorised, unlike `where`
+        x, y = x.lerp(dx[:, channel], stronger), y.lerp(dy[:, channel], stronger)
+        best = best.maximum(energy[:, channel])
+    # A vertical gradient lies between two directions. The nudge sends it, and its opposite, the same way round.
+    turns = torch.atan2(y, x).mul_(9 / math.pi).add_(18.4999).floor_()
+    return best.sqrt(), turns.sub_((turns - 17).clamp_(0.0, 1.0), alpha=18)
+
+
+def cell_histograms(batch: Tensor, cell: int) -> Tensor:
+    """`[N, rows, columns, 18]`. Each pixel votes for its four nearest cells."""
+    count, half = batch.shape[0], cell // 2
+    rows, columns = (batch.shape[2] + half) // cell, (batch.shape[3] + half) // cell
+    lengths, directions = strongest_gradient(batch)
+    fit = [0, columns * cell - batch.shape[3], 0, rows * cell - batch.shape[2]]
+    if fit != [0, 0, 0, 0]:
+        lengths, directions = F.pad(lengths, fit, "replicate"), F.pad(directions, fit, "replicate")
+    # Moved by half a cell, each square of pixels votes for the same four cells.
+    border, width = [half + 1] * 4, (columns + 1) * cell
+    lengths = F.pad(lengths, border).view(count, rows + 1, cell, width)
+    bins = F.pad(directions, border).add_(torch.arange(width, device=batch.device) * 18.0).long()
+    bins = bins.view(count, rows + 1, cell * width)
+    later = (torch.arange(cell, device=batch.device)[:, None] + 0.5) / cell
+    votes = lengths.new_zeros(count, rows, width * 18)
+    votes.scatter_add_(2, bins[:, :-1], (lengths[:, :-1] * later).flatten(2))
+    votes.scatter_add_(2, bins[:, 1:], (lengths[:, 1:] * (1 - later)).flatten(2))
+    shares = torch.kron(torch.cat([later, 1 - later], 1), torch.eye(18, device=batch.device))
+    pooled = votes.view(count, rows, columns + 1, cell * 18) @ shares
+    return pooled[:, :, :-1, :18] + pooled[:, :, 1:, 18:]
+
+
+def normalise_cells(signed: Tensor) -> Tensor:
+    """Histograms `[N, rows, columns, 18]` to features `[N, rows-2, columns-2, 31]`."""
+    unsigned = signed[..., :9] + signed[..., 9:]
+    energy = unsigned.square().sum(3, keepdim=True)
+    energy = energy[:, 1:] + energy[:, :-1]
+    scales = (energy[:, :, 1:] + energy[:, :, :-1] + 1e-4).rsqrt()
+    inner = torch.cat([signed[:, 1:-1, 1:-1], unsigned[:, 1:-1, 1:-1]], 3)
+    total, textures = torch.zeros_like(inner), torch.jit.annotate(list[Tensor], [])
+    for scale in [scales[:, 1:, 1:], scales[:, :-1, 1:], scales[:, 1:, :-1], scales[:, :-1, :-1]]:
+        clipped = (inner * scale).clamp_(max=0.2)
+        total.add_(clipped, alpha=0.5)
+        textures.append(clipped[..., :18].sum(3))
+    return torch.cat([total, 0.2357 * torch.stack(textures, 3)], 3)
+
+
+class HOG(nn.Module):
+    """Images of one size to `[N, 31, rows, columns]`: 18 signed directions, 9 unsigned and 4 of texture.
+
+    There are round(size / cell) cells a side, less the outermost two. `cell` is an even number of pixels.
+    """
+
+    def __init__(self, cell: int = 8) -> None:
+        super().__init__()
+        if cell < 2 or cell % 2:
+            raise InputError(f"A HOG cell is an even number of pixels, not {cell}.")
+        self.cell = cell
+
+    def forward(self, images: Images) -> Tensor:
+        maps: list[Tensor] = []
+        for batch in same_size(images):
+            rows, columns = [max(0, (size + self.cell // 2) // self.cell - 2) for size in batch.shape[2:]]
+            if rows * columns == 0:
+                maps.append(torch.zeros(batch.shape[0], rows, columns, 31, device=batch.device))
+            else:
+                maps.append(normalise_cells(cell_histograms(batch, self.cell)))
+        return torch.cat(maps).permute(0, 3, 1, 2)

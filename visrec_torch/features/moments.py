@@ -1,0 +1,74 @@
+"""Second-order pooling of dense SIFT (Carreira et al. 2012), which needs no vocabulary and so no training."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from visrec_torch.features.dense import DenseSIFT
+from visrec_torch.features.images import Images, batches, grey
+from visrec_torch.tensors import inner_products
+
+
+def matrix_root(matrices: Tensor, iterations: int = 7) -> Tensor:
+    """The square root of each `[B, D, D]` over its trace, by Newton and Schulz. Tiny eigenvalues stay damped."""
+    root = matrices / matrices.diagonal(0, 1, 2).sum(1)[:, None, None]
+    identity = torch.eye(root.shape[1], device=root.device)
+    inverse = identity.expand_as(root)
+    for _ in range(iterations):
+        step = torch.baddbmm(identity, inverse, root, beta=1.5, alpha=-0.5)
+        root, inverse = root @ step, step @ inverse
+    return root
+
+
+class SIFTMoments(nn.Module):
+    """For each region, the matrix root of its descriptors' second moments: 1,225 values.
+
+    RootSIFT is first cut to 48 values, the six smoothest cosine patterns over its cells, with a constant added so
+    that the mean is a moment too.
+
+    Args:
+        step, size: as for `DenseSIFT`. An image must be large enough for a descriptor in each region.
+        grids: the rows and columns of regions, for each level of a pyramid. Each divides the last.
+    """
+
+    projection: Tensor
+    offsets: Tensor
+    upper: Tensor
+
+    def __init__(self, step: int = 4, size: int = 16, grids: Sequence[Sequence[int]] = ((1, 1),)) -> None:
+        super().__init__()
+        self.step, self.size, self.grids = step, size, [list(grid) for grid in grids]
+        self.sift, places = DenseSIFT(step, size, root=True), torch.arange(4, device="cpu")
+        waves = F.normalize((places[:, None] * (places + 0.5) * math.pi / 4).cos())
+        patterns = torch.stack([torch.outer(waves[i], waves[j]).flatten() for i in range(3) for j in range(3 - i)])
+        projection = torch.kron(patterns, torch.eye(8, device="cpu"))
+        self.register_buffer("projection", F.pad(projection, [0, 0, 0, 1]), persistent=False)
+        self.register_buffer("offsets", F.pad(-0.06 * projection.sum(1), [0, 1], value=0.5), persistent=False)
+        rows, columns = torch.triu_indices(49, 49, device="cpu")
+        self.register_buffer("upper", rows * 49 + columns, persistent=False)
+
+    def forward(self, images: Images) -> Tensor:
+        moments: list[Tensor] = []
+        down, across = self.grids[-1][0], self.grids[-1][1]
+        for batch in batches(images, 10_000 * self.sift.lattice * self.sift.lattice):
+            grid = self.sift.grid(grey(batch))
+            count, height, width = grid.shape[0], grid.shape[1] // down, grid.shape[2] // across
+            if height * width == 0:
+                raise ValueError("An image is too small for SIFTMoments. Put features.Resize before it.")
+            values = inner_products(grid.flatten(0, 2), self.projection, self.offsets).unflatten(0, grid.shape[:3])
+            values = values.narrow(1, grid.shape[1] % down // 2, down * height)
+            values = values.narrow(2, grid.shape[2] % across // 2, across * width)
+            values = values.reshape(count, down, height, across, width, 49).transpose(2, 3).flatten(3, 4)
+            finest = values.mT @ values
+            levels = [
+                finest.view(count, shape[0], down // shape[0], shape[1], across // shape[1], 49, 49)
+                .sum([2, 4])
+                .flatten(1, 2)
+                for shape in self.grids
+            ]
+            roots = matrix_root(torch.cat(levels, 1).flatten(0, 1))
+            moments.append(roots.flatten(1).index_select(1, self.upper).view(count, -1))
+        return torch.cat(moments)

@@ -1,0 +1,111 @@
+"""Visual words: learning them, and describing an image's keypoints with them."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from visrec_torch.data.examples import Examples, Fitted
+from visrec_torch.errors import InputError, check_positive
+from visrec_torch.solvers.kmeans import kmeans, nearest
+from visrec_torch.tensors import hold
+
+Described = list[dict[str, Tensor]]  # each image's keypoints and descriptors
+
+
+def words_of(found: Described, centres: Tensor) -> list[Tensor]:
+    """The nearest word to each descriptor."""
+    words: list[Tensor] = []
+    for start in range(0, len(found), 32):
+        parts = [one["descriptors"] for one in found[start : start + 32]]
+        words += list(nearest(torch.cat(parts), centres).split([part.shape[0] for part in parts]))
+    return words
+
+
+class Words(nn.Module):
+    """Keypoints to `[N, most keypoints, 5]`: word, x, y, scale and angle. Padding has the word −1."""
+
+    centres: Tensor
+
+    def __init__(self, centres: Tensor) -> None:
+        super().__init__()
+        hold(self, centres=centres)
+
+    def forward(self, found: Described) -> Tensor:
+        words = words_of(found, self.centres)
+        rows = [torch.cat([words[i][:, None].float(), found[i]["keypoints"]], 1) for i in range(len(found))]
+        return pad_sequence(rows + [self.centres.new_zeros(1, 5)], True, -1.0)[:-1]  # noqa: RUF005  (TorchScript)
+
+
+def relative_places(words: Tensor) -> Tensor:
+    """The x and y of `Words`, from 0 to just under 1 across the box around each image's keypoints."""
+    places, padding = words[..., 1:3], words[..., :1] < 0
+    low = places.masked_fill(padding, 1e9).amin(1, keepdim=True)
+    return ((places - low + 0.5) / (places.amax(1, keepdim=True) - low + 1).clamp(min=1.0)).clamp(0.0, 0.9999)
+
+
+def count_words(words: Tensor, size: int, bins: Tensor, bin_count: int, weights: Tensor | None = None) -> Tensor:
+    """`[N, size, bin_count]`: how many keypoints of each word fall in each bin. `bins` is `[N, K]`."""
+    word = words[..., 0].long()
+    places = word.clamp(min=0) * bin_count + bins.long().clamp(0, bin_count - 1)
+    present = (word >= 0).float()
+    counts = words.new_zeros(words.shape[0], size * bin_count)
+    return counts.scatter_add_(1, places, present if weights is None else present * weights).view(-1, size, bin_count)
+
+
+class Bag(nn.Module):
+    """Keypoints to the count of each word, or to a spatial pyramid of counts (Lazebnik et al. 2006).
+
+    With `levels`, grids of 1 to 2^levels cells a side cover the box around the keypoints. Finer ones weigh more.
+    """
+
+    def __init__(self, words: Words, levels: int = 0) -> None:
+        super().__init__()
+        self.words, self.levels = words, levels
+
+    def forward(self, found: Described) -> Tensor:
+        bags: list[Tensor] = []
+        for start in range(0, len(found), 64):
+            words, counts = self.words(found[start : start + 64]), torch.jit.annotate(list[Tensor], [])
+            for level in range(self.levels + 1):
+                side = 1 << level
+                cells = (relative_places(words) * side).floor()
+                grid = count_words(
+                    words, self.words.centres.shape[0], cells[..., 1] * side + cells[..., 0], side * side
+                )
+                counts.append(grid.mT.flatten(1) * 2.0 ** (max(level, 1) - self.levels - 1))
+            bags.append(torch.cat(counts, 1))
+        return torch.cat(bags)
+
+
+def sample_descriptors(examples: Examples, count: int) -> Tensor:
+    """About `count` of the examples' descriptors. No image gives more than twice its share."""
+    found, generator = examples.values, examples.generator()
+    if isinstance(found, Tensor):
+        raise InputError("This learner needs keypoints, such as those of features.SIFT.")
+    parts = []
+    for one in found:
+        chosen = torch.randperm(len(one["descriptors"]), generator=generator, device="cpu")[
+            : 2 * count // len(found) + 1
+        ]
+        parts.append(one["descriptors"][chosen])
+    sample = torch.cat(parts)
+    if len(sample) == 0:
+        raise InputError("No training image has a keypoint. They may be blank or tiny: try experiment=classify.")
+    return sample[torch.randperm(len(sample), generator=generator, device="cpu")[:count]]
+
+
+class VocabularyLearner:
+    """Learns `k` words by k-means, on 100 descriptors for each.
+
+    Args:
+        levels: of the `Bag` that it gives. `None` gives the `Words` themselves.
+        given: words learnt elsewhere, to use as they are.
+    """
+
+    def __init__(self, k: int = 1000, levels: int | None = 0, given: Words | None = None) -> None:
+        check_positive(k=k)
+        self.k, self.levels, self.given = int(k), levels, given
+
+    def fit(self, examples: Examples) -> Fitted:
+        words = self.given or Words(kmeans(sample_descriptors(examples, 100 * self.k), self.k, examples.generator()))
+        return Fitted((words if self.levels is None else Bag(words, self.levels)).to(examples.labels.device))

@@ -1,0 +1,76 @@
+"""Kernels between sets of descriptors. Each `compare` is −log K, so that γ raises K to a power."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from visrec_torch.kernels.vector import DistanceKernel, lift_for_distances
+from visrec_torch.tensors import inner_products, tile_rows
+
+
+def _lift_members(sets: Tensor, left: bool) -> Tensor:
+    lifted = lift_for_distances(sets[..., :-1].flatten(0, 1), left)
+    lifted[:, -2 if left else -1] += 1e4 * (1 - sets[..., -1].flatten())  # padding is far from everything
+    return lifted
+
+
+def _mean_similarity(distances: Tensor, sets: Tensor) -> Tensor:
+    """From `[n, size, m]` distances to the best match, for the members of n sets."""
+    present = sets[..., -1:]
+    return ((-distances.clamp(0.0, 60.0)).exp() * present).sum(1) / present.sum(1).clamp(min=1.0)
+
+
+class Wallraven(DistanceKernel):
+    """The mean of exp(−‖a − b‖²) over each member a and its best match b, both ways round. Takes `features.Sets`.
+
+    It is not positive definite. An empty set is like another empty one, and like nothing else.
+    """
+
+    def compare(self, x: Tensor, z: Tensor) -> Tensor:
+        side = max(1, int(math.sqrt(tile_rows(x, x.shape[1] * z.shape[1]))))
+        others = [(part, _lift_members(part, False)) for part in z.split(side)]
+        rows: list[Tensor] = []
+        for own in x.split(max(1, side * side // max(1, min(side, z.shape[0])))):
+            lifted, row = _lift_members(own, True), torch.jit.annotate(list[Tensor], [])
+            for other, members in others:
+                distances = inner_products(lifted, members).view(own.shape[0], own.shape[1], -1, other.shape[1])
+                back = _mean_similarity(distances.amin(1).permute(1, 2, 0), other).T
+                row.append((_mean_similarity(distances.amin(3), own) + back) / 2)
+            rows.append(torch.cat(row, 1))
+        both_empty = (1 - x[:, :1, -1]) * (1 - z[:, 0, -1])
+        return -(torch.cat(rows) + both_empty).clamp(min=1e-6).log()
+
+
+def _half_log_determinant(factor: Tensor) -> Tensor:
+    return factor.diagonal(0, -2, -1).log().sum(-1)
+
+
+class Kondor(DistanceKernel):
+    """Kondor and Jebara's Bhattacharyya kernel between Gaussians. Takes `features.SetGaussians`.
+
+    With Σ = I + AᵀA, S = (Σ + Σ′)/2 and δ = μ − μ′, K = |Σ|^¼ |Σ′|^¼ |S|^−½ exp(−δᵀS⁻¹δ/8). By Woodbury's identity,
+    all of it comes from the inner products of δ and the two sets of axes.
+    """
+
+    def compare(self, x: Tensor, z: Tensor) -> Tensor:
+        x, z, dtype = x.double(), z.double(), x.dtype
+        rank = x.shape[1] - 1
+        identity = torch.eye(2 * rank, dtype=x.dtype, device=x.device)
+        own_x, own_z = x @ x.mT, z @ z.mT
+        sizes = [
+            _half_log_determinant(torch.linalg.cholesky(own[:, 1:, 1:] + identity[:rank, :rank]))
+            for own in [own_x, own_z]
+        ]
+        rows, count = torch.jit.annotate(list[Tensor], []), tile_rows(x, 16 * rank * rank * z.shape[0])
+        for start in range(0, x.shape[0], count):
+            cross = torch.einsum("nid,mjd->nmij", x[start : start + count], z)
+            first, second = own_x[start : start + count, None].expand_as(cross), own_z.expand_as(cross)
+            top = torch.cat([first[..., 1:, 1:], cross[..., 1:, 1:]], 3)
+            inner = torch.cat([top, torch.cat([cross[..., 1:, 1:].mT, second[..., 1:, 1:]], 3)], 2)
+            factor = torch.linalg.cholesky(identity + inner / 2)
+            along = torch.cat([first[..., 1:, 0] - cross[..., 1:, 0], cross[..., 0, 1:] - second[..., 0, 1:]], 2)
+            explained = torch.linalg.solve_triangular(factor, along[..., None], upper=False).square().sum([2, 3]) / 2
+            apart = first[..., 0, 0] + second[..., 0, 0] - 2 * cross[..., 0, 0]
+            rows.append(_half_log_determinant(factor) + (apart - explained) / 8)
+        return (torch.cat(rows) - (sizes[0][:, None] + sizes[1]) / 2).to(dtype)
