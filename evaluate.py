@@ -2,7 +2,9 @@
 
 import sys
 
-from visrec_torch.run.command_line import main
+from visrec_torch.startup import importing
 
 if __name__ == "__main__":
+    with importing():
+        from visrec_torch.run.command_line import main
     main("evaluate", sys.argv[1:])

@@ -29,5 +29,9 @@ def gender(args):
     compare("gender_svm", "lfw", args.data / "lfw", "gender.py", "error", args)
 
 
+def classify(args):
+    compare("classify", "folder", args.data / "caltech-12", "classify.py", "accuracy", args)
+
+
 if __name__ == "__main__":
-    run_cases(__doc__, gender)
+    run_cases(__doc__, gender, classify)

@@ -5,10 +5,12 @@ from functools import partial
 import cv2
 import numpy as np
 import torch
+from sklearn.metrics.pairwise import chi2_kernel
 from timing import best_time, report, run_cases
 
-from visrec_torch import features, read_image
+from visrec_torch import features, kernels, read_image
 from visrec_torch.data.images import find_images
+from visrec_torch.solvers.kmeans import kmeans
 
 
 def grey_array(image):
@@ -59,5 +61,47 @@ def dense(args):
         )
 
 
+def clustering(args):
+    """Ours gets the fewest iterations that reach the objective of faiss's default 25."""
+    import faiss
+
+    images = [read_image(path) for path in find_images(args.data / "caltech-12")[1::6]]
+    points = torch.cat([one["descriptors"] for one in features.DenseSIFT(8, 16, root=True)(images)])[:100_000]
+    for count in (1000, 100):
+        rows = points[:: len(points) // (100 * count)]
+        peer = faiss.Kmeans(128, count)
+        theirs, _ = best_time(partial(peer.train, rows.contiguous().numpy()))
+        goal = float(torch.cdist(rows, torch.from_numpy(peer.centroids)).amin(1).square().sum())
+        for iterations in range(8, 60, 2):
+            job = partial(kmeans, rows.to(args.device), count, iterations=iterations)
+            ours, centres = best_time(lambda job=job: job(generator=torch.Generator().manual_seed(0)), repeats=2)
+            if (ratio := float(torch.cdist(rows, centres.cpu()).amin(1).square().sum()) / goal) <= 1:
+                break
+        report(
+            f"k-means, {len(rows)} × 128, k={count}",
+            ours,
+            {"faiss": theirs},
+            f"objective × {ratio:.4f}, {iterations} iterations",
+        )
+
+
+def chi_squared(args):
+    for name, rows, bins, counts in (
+        ("bags", 1000, 1000, 600),
+        ("colours", 2000, 256, 50_000),
+        ("few", 100, 1000, 600),
+    ):
+        rng = np.random.default_rng(0)
+        x = (rng.multinomial(counts, rng.dirichlet(np.ones(bins), rows)) / counts).astype(np.float32)
+        theirs, expected = best_time(partial(chi2_kernel, x))
+        ours, values = best_time(partial(kernels.ChiSquared(), *[torch.from_numpy(x).to(args.device)] * 2))
+        report(
+            f"χ², {name}, {rows} × {bins}",
+            ours,
+            {"scikit-learn": theirs},
+            f"off by {np.abs(values.cpu().numpy() - expected).max():.0e}",
+        )
+
+
 if __name__ == "__main__":
-    run_cases(__doc__, sift, dense)
+    run_cases(__doc__, sift, dense, clustering, chi_squared)

@@ -17,7 +17,8 @@ for path in sys.argv[1:]:
     assert path.endswith(".pt2") or model.classes == classes
 print("equal")
 """
-FORMATS = {"gender_svm": ".pt .pt2", "svm": ".pt .pt2", "coil_tournament": ".pt .pt2", "coil_robust": ".pt .pt2"}
+FORMATS = dict.fromkeys(["gender_svm", "svm", "coil_tournament", "coil_robust", "classify", "gender_best"], ".pt .pt2")
+FORMATS |= dict.fromkeys(["bag_of_keypoints", "weak_geometry", "set_kernels"], ".pt")
 
 
 @pytest.mark.parametrize("experiment", FORMATS)
@@ -59,3 +60,9 @@ def test_inference_imports_no_training_framework(sample_run):
     )
     command = [sys.executable, "-c", script, sample_run("gender_svm").output_dir]
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip() == "torch"
+
+
+def test_torch_export_says_when_it_cannot(sample_run, tmp_path):
+    with pytest.raises(visrec_torch.InputError, match="TorchScript"):
+        visrec_torch.export(sample_run("bag_of_keypoints").model, tmp_path / "model.pt2")
+    assert not list(tmp_path.iterdir())

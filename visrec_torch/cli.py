@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from visrec_torch.errors import InputError, exit_on_error
+from visrec_torch.startup import importing
 
 app = typer.Typer(
     help="Classical visual recognition.",
@@ -21,7 +22,8 @@ Model = Annotated[Path, typer.Argument(help="A model.safetensors file, or the fo
 @app.command(context_settings=_FOR_HYDRA)
 def train(context: typer.Context) -> None:
     """Run an experiment: experiment=NAME data=KIND data.root=PATH output_dir=DIR."""
-    from visrec_torch.run.command_line import main
+    with importing():
+        from visrec_torch.run.command_line import main
 
     main("train", context.args)
 
@@ -29,7 +31,8 @@ def train(context: typer.Context) -> None:
 @app.command(context_settings=_FOR_HYDRA)
 def evaluate(context: typer.Context) -> None:
     """Test a saved model: checkpoint=FILE data=KIND data.root=PATH."""
-    from visrec_torch.run.command_line import main
+    with importing():
+        from visrec_torch.run.command_line import main
 
     main("evaluate", context.args)
 
@@ -42,7 +45,8 @@ def predict(
     threshold: Annotated[float | None, typer.Option(help="Give no label under this score.")] = None,
 ) -> None:
     """Print each input's class and score. An unreadable image is named, and the others go on."""
-    from visrec_torch import inference
+    with importing():
+        from visrec_torch import inference
 
     failures: list[InputError] = []
     with exit_on_error():
@@ -60,7 +64,8 @@ def predict(
 @app.command()
 def export(model: Model, file: Annotated[Path, typer.Argument(help=".pt or .pt2")]) -> None:
     """Write a model as TorchScript (.pt) or as a torch.export program (.pt2)."""
-    from visrec_torch import exporting, storage
+    with importing():
+        from visrec_torch import exporting, storage
 
     with exit_on_error():
         exporting.export(storage.load(model), file)

@@ -33,6 +33,11 @@ def export(model: nn.Module, path: str | os.PathLike[str]) -> None:
 
 
 def _trace(model: nn.Module) -> torch.export.ExportedProgram:
+    refusal = InputError(
+        "torch.export cannot express this model, whose shapes depend on its input. Use TorchScript (.pt)."
+    )
+    if any(getattr(part, "shapes_follow_content", False) for part in model.modules()):
+        raise refusal
     varies = torch.export.Dim.DYNAMIC
     if isinstance(model, VectorClassifier):
         example, sizes = torch.zeros(4, model.width), {0: varies}
@@ -41,6 +46,4 @@ def _trace(model: nn.Module) -> torch.export.ExportedProgram:
     try:
         return torch.export.export(model, (example,), dynamic_shapes=(sizes,))
     except RuntimeError as error:
-        raise InputError(
-            "torch.export cannot express this model, whose shapes depend on its input. Use TorchScript (.pt)."
-        ) from error
+        raise refusal from error

@@ -28,7 +28,7 @@ model:
       extract:
         _target_: visrec_torch.features.combine.scaled
         feature: {_target_: visrec_torch.features.SIFTMoments, step: 8}
-        size: [240, 240]
+        size: [192, 192]
         length: 1.4
     outline:
       extract:
@@ -55,6 +55,7 @@ model:
     kernel: ${model.kernel}
     balanced: ${model.balanced}
     rule: one_vs_rest
+    folds: 3
     Cs: [3, 30]
     gammas: [0.25, 1]
   methods:

@@ -9,30 +9,28 @@ model:
   feature_folds: 2  # scales and landmarks come from the half of the objects that the test object is not in
   cache: true
   frame: {_target_: visrec_torch.features.Frame, longest: 256}
-  keypoints: 200
-  sift: {_target_: visrec_torch.features.SIFT, contrast: 0.002, root: true, upright: true, upsample: false, limit: "${model.keypoints}"}
+  sift: {_target_: visrec_torch.features.SIFT, contrast: 0.002, root: true, upright: true, upsample: false, limit: 200}
   jet:
     _target_: visrec_torch.features.LocalFeatures
-    detector: {_target_: visrec_torch.features.DifferenceOfGaussians, contrast: 0.002}
-    descriptor: {_target_: visrec_torch.features.Jet}
+    detector: {_target_: visrec_torch.features.DifferenceOfGaussians, contrast: 0.0005, edge: 30}
+    descriptor: {_target_: visrec_torch.features.Jet, width: 1.5}
     upright: true
-    upsample: false
-    limit: ${model.keypoints}
+    limit: 600
   wallraven: {_target_: visrec_torch.classifiers.SVMLearner, kernel: {_target_: visrec_torch.kernels.Wallraven}, rule: one_vs_rest, Cs: [1, 10, 100], gammas: [0.5, 2]}
   kondor: {_target_: visrec_torch.classifiers.SVMLearner, kernel: {_target_: visrec_torch.kernels.Kondor}, rule: one_vs_rest, Cs: [10, 100], gammas: [0.3, 1]}
   features:
     sift_sets:
       extract: ${model.sift}
-      learn: {_target_: visrec_torch.features.SetLearner, size: "${model.keypoints}", sharpness: 3}
+      learn: {_target_: visrec_torch.features.SetLearner, size: 200, sharpness: 3}
     jet_sets:
       extract: ${model.jet}
-      learn: {_target_: visrec_torch.features.SetLearner, size: "${model.keypoints}", sharpness: 10, whiten: true}
+      learn: {_target_: visrec_torch.features.SetLearner, size: 300, sharpness: 0.7, whiten: true}
     sift_gaussians:
       extract: ${model.sift}
-      learn: {_target_: visrec_torch.features.SetLearner, size: "${model.keypoints}", sharpness: 2, rank: 10}
+      learn: {_target_: visrec_torch.features.SetLearner, size: 200, sharpness: 2, rank: 10}
     jet_gaussians:
       extract: ${model.jet}
-      learn: {_target_: visrec_torch.features.SetLearner, size: "${model.keypoints}", sharpness: 2, rank: 10, whiten: true}
+      learn: {_target_: visrec_torch.features.SetLearner, size: 600, sharpness: 3, rank: 5, eta: 0.02, whiten: true}
     colours: {extract: {_target_: visrec_torch.features.ColourHistogram, levels: 16}}
     pixels: {extract: {_target_: visrec_torch.features.Thumbnail, height: 32, width: 32}}
   methods:

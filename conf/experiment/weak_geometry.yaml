@@ -22,11 +22,11 @@ model:
       title: Keypoints within a word's ball
       learner: {_target_: visrec_torch.classifiers.GeometryLearner, k: "${model.k}", kinds: [containment]}
     relative_position:
-      title: Pairs, one above or left of the other
-      learner: {_target_: visrec_torch.classifiers.GeometryLearner, k: "${model.k}", kinds: [above, left_of]}
+      title: Relative position
+      learner: {_target_: visrec_torch.classifiers.GeometryLearner, k: "${model.k}", kinds: [thirds, above, left_of]}
     mixed:
       title: All kinds mixed
       learner:
         _target_: visrec_torch.classifiers.GeometryLearner
         k: ${model.k}
-        kinds: [counts, same_scale, same_orientation, containment, above, left_of]
+        kinds: [counts, same_scale, same_orientation, containment, thirds, above, left_of]

@@ -3,10 +3,20 @@ import pytest
 import torch
 from sklearn.datasets import make_classification
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
+from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.naive_bayes import MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 
-from visrec_torch.classifiers import Examples, GaussianLearner, NeighbourLearner, RadialLearner, SVMLearner
+from visrec_torch.classifiers import (
+    BoostLearner,
+    Examples,
+    GaussianLearner,
+    NaiveBayesLearner,
+    NeighbourLearner,
+    RadialLearner,
+    SVMLearner,
+)
 
 X, Y = make_classification(900, 6, n_informative=6, n_redundant=0, n_classes=3, random_state=0)
 
@@ -60,3 +70,15 @@ def test_no_tensor_is_made_on_the_default_device(learner):
     expected = learner.fit(Examples.of(x, y)).module(x)
     with torch.device("meta"):
         torch.testing.assert_close(learner.fit(Examples.of(x, y)).module(x), expected)
+
+
+def test_naive_bayes_matches_scikit_learn(device):
+    counts, labels = torch.poisson(torch.rand(60, 20) * 4), torch.randint(3, (60,))
+    model = NaiveBayesLearner().fit(Examples.of(counts.to(device), labels.to(device))).module
+    expected = MultinomialNB().fit(counts.double(), labels).predict_joint_log_proba(counts.double())
+    np.testing.assert_allclose(model(counts.to(device)).cpu(), expected, rtol=1e-6)
+
+
+def test_boosting_is_as_good_as_scikit_learn_stumps(device):
+    peer = GradientBoostingClassifier(n_estimators=200, max_depth=1).fit(X[:500], Y[:500])
+    assert np.mean(answers(BoostLearner(200), device)[0] == Y[500:]) > peer.score(X[500:], Y[500:]) - 0.04

@@ -8,9 +8,10 @@ from torch import Tensor, nn
 
 from visrec_torch.classifiers.tuned import TunedLearner
 from visrec_torch.data.examples import Examples
-from visrec_torch.features.geometry import WeakCounts, telling_pairs
+from visrec_torch.features.geometry import WeakCounts, common_pairs
 from visrec_torch.tensors import hold, row_tiles, tile_rows
 
+_LEVELS = 8  # thresholds tried on a feature
 _CHOICES = 1500  # weak classifiers that a round chooses among: quicker than all, and it overfits less
 
 
@@ -34,10 +35,10 @@ class Stumps(nn.Module):
 
 
 def _candidates(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Columns and thresholds: each column's least value, and the quartiles of the values above that."""
+    """Columns and thresholds: each column's least value, and quantiles of the values above that."""
     ordered = x.T.contiguous().sort(1).values
     above = (ordered > ordered[:, :1]).sum(1, keepdim=True)
-    shares = torch.tensor([1.0, 0.75, 0.5, 0.25], device=x.device)
+    shares = torch.arange(_LEVELS, 0, -1, device=x.device) / _LEVELS
     levels = ordered.gather(1, len(x) - 1 - (above * shares).long())
     distinct = levels < ordered[:, -1:]
     distinct[:, 1:] &= levels[:, 1:] > levels[:, :-1]
@@ -95,11 +96,11 @@ class WeakGeometry(nn.Module):
 
 
 class GeometryLearner(BoostLearner):
-    """Boosts `features.WeakCounts` of some `kinds`, on a vocabulary of `k` words, with about `pairs` of each kind."""
+    """Boosts `features.WeakCounts` of some `kinds`, on a vocabulary of `k` words, each with so many `partners`."""
 
-    def __init__(self, kinds: Sequence[str], k: int, pairs: int = 2000, rounds: int = 600, rate: float = 0.3) -> None:
+    def __init__(self, kinds: Sequence[str], k: int, partners: int = 2, rounds: int = 600, rate: float = 0.3) -> None:
         super().__init__(rounds, rate)
-        self.kinds, self.k, self.pairs = kinds, k, pairs
+        self.kinds, self.k, self.partners = kinds, k, partners
 
     def train(self, examples: Examples, **setting: Any) -> nn.Module:
         words = examples.tensor
@@ -107,5 +108,5 @@ class GeometryLearner(BoostLearner):
         counters = [WeakCounts(kind, size, examples.labels.new_zeros(2, 0)) for kind in self.kinds]
         for counter in counters:
             if counter.paired:
-                counter.pairs = telling_pairs(counter, words, examples.labels, self.pairs)
+                counter.pairs = common_pairs(counter, words, self.partners)
         return WeakGeometry(counters, self.boost(torch.cat([counter(words) for counter in counters], 1), examples))

@@ -79,7 +79,7 @@ class DifferenceOfGaussians(nn.Module):
             offset, value, roundness = _fit_quadratic(neighbourhoods(space, found))
         good = (offset.abs().amax(1) < 1) & (value.abs() >= floor) & (roundness > self.edge / (self.edge + 1) ** 2)
         # Two candidates may have moved to one sample, and twins would defeat the ratio test.
-        keys = (((found[:, 1] * 32 + found[:, 0]) * 4 + found[:, 2]) * 2**17 + found[:, 3]) * 2**17 + found[:, 4]
+        keys = (((found[:, 1] * 32 + found[:, 0]) * 4 + found[:, 2]) * 131072 + found[:, 3]) * 131072 + found[:, 4]
         keys, order = keys.sort()
         rows = order[good[order] & (keys != F.pad(keys, [1, 0], value=-1.0)[:-1])]
         return _round_regions(found[rows], (found[:, 2:] + offset)[rows]), value[rows].abs()

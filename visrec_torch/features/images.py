@@ -15,6 +15,13 @@ from visrec_torch.tensors import exporting, larger
 Images = Union[list[Tensor], Tensor]  # noqa: UP007  (TorchScript)
 
 
+def _stack(images: list[Tensor]) -> Tensor:
+    """Decoded images have their channels last in memory, which is also the quickest to copy and to resize."""
+    if images[0].stride(0) == 1:
+        return torch.stack([image.permute(1, 2, 0) for image in images]).permute(0, 3, 1, 2)
+    return torch.stack(images)
+
+
 def batches(images: Images, pixels: int = 500_000) -> list[Tensor]:
     """The images in order as `[n, C, H, W]` tensors. Neighbours of one size share one, up to `pixels`."""
     if isinstance(images, Tensor):
@@ -27,7 +34,7 @@ def batches(images: Images, pixels: int = 500_000) -> list[Tensor]:
         first = images[start]
         full = (end - start + 1) * first.shape[-1] * first.shape[-2] > (pixels if first.is_cpu else 128 * pixels)
         if end == len(images) or full or images[end].shape != first.shape:
-            stacks.append(first[None] if end - start == 1 else torch.stack(images[start:end]))
+            stacks.append(first[None] if end - start == 1 else _stack(images[start:end]))
             start = end
     return stacks
 

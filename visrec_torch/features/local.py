@@ -28,6 +28,8 @@ class LocalFeatures(nn.Module):
         limit: the most places in an image. Zero keeps all.
     """
 
+    shapes_follow_content = True  # so torch.export need not try
+
     def __init__(
         self, detector: nn.Module, descriptor: nn.Module, upright: bool = False, upsample: bool = True, limit: int = 0
     ) -> None:

@@ -16,11 +16,13 @@ def matrix_root(matrices: Tensor, iterations: int = 7) -> Tensor:
     """The square root of each `[B, D, D]` over its trace, by Newton and Schulz. Tiny eigenvalues stay damped."""
     root = matrices / matrices.diagonal(0, 1, 2).sum(1)[:, None, None]
     identity = torch.eye(root.shape[1], device=root.device)
-    inverse = identity.expand_as(root)
-    for _ in range(iterations):
+    inverse = step = 1.5 * identity - 0.5 * root
+    for iteration in range(1, iterations):
+        root = root @ step
         step = torch.baddbmm(identity, inverse, root, beta=1.5, alpha=-0.5)
-        root, inverse = root @ step, step @ inverse
-    return root
+        if iteration < iterations - 1:
+            inverse = step @ inverse
+    return root @ step
 
 
 class SIFTMoments(nn.Module):

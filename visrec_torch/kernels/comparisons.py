@@ -167,6 +167,11 @@ class Called(Comparisons):
         sample = slice(None, None, -(-len(self) // 32))
         return self.block(sample, sample).abs().max()
 
+    def tabulate(self) -> "Table":
+        """Sets cost too much to compare again with more digits."""
+        table = super().tabulate()
+        return table if self.points.ndim == 2 else replace(table, source=None)
+
     def fill(self, out: Tensor, profile: Callable[[Tensor], Tensor]) -> None:
         _fill_by_symmetry(self, out, profile, 512 if self.points.ndim == 2 else 64)  # sets cost far more
 

@@ -29,7 +29,8 @@ def against_background(outcome: Outcome, background: str | None = None) -> Itera
     named = [name for name in classes if (name == str(background) if background else "background" in name.lower())]
     rival = classes.index(named[0]) if named else None
     title = f"Each class against {named[0] if named else 'the rest'}"
-    block, rows = Block(title, f"{outcome.titles[outcome.kept]}. A dot is the point of equal error."), []
+    block = Block(title, f"{outcome.titles[outcome.kept]}. A dot is the point of equal error.")
+    rows: list[list[str]] = []
     with block.drawing(7, 4.2) as axes:
         for number, name in enumerate(classes):
             own = labels == number

@@ -81,5 +81,8 @@ def build_recipe(model: dict[str, Any]) -> Recipe:
     names = {field.name for field in fields(Recipe)}
     parts = build({key: value for key, value in model.items() if key in names})
     parts["features"] = {name: Feature(**feature) for name, feature in parts["features"].items()}
+    extractors: dict[str, Any] = {}
+    for name, feature in parts["features"].items():  # features with the same settings are extracted once
+        feature.extract = extractors.setdefault(digest(model["features"][name]["extract"]), feature.extract)
     parts["methods"] = {name: Method(**method) for name, method in parts["methods"].items() if method}
     return Recipe(**parts)

@@ -18,6 +18,8 @@ from visrec_torch.reports import sections
 from visrec_torch.reports.page import render
 from visrec_torch.run.config import build, build_recipe, digest, read_dataset
 from visrec_torch.run.folder import Run, claim, read_record, write_record
+from visrec_torch.tasks import evaluation
+from visrec_torch.tasks.classification import ClassificationTask
 from visrec_torch.tasks.outcome import Outcome
 from visrec_torch.tensors import choose_device
 
@@ -30,8 +32,6 @@ def train(settings: dict[str, Any]) -> Run:
     recipe, dataset = build_recipe(settings["model"]), read_dataset(settings["data"])
     for line in dataset.summary():
         say(line)
-    from visrec_torch.tasks.classification import ClassificationTask
-
     task = ClassificationTask(recipe, dataset, settings["seed"])
     folder, finished = _open(settings, {"data": dataset.fingerprint}, "model.safetensors")
     if not finished:
@@ -57,8 +57,6 @@ def evaluate(settings: dict[str, Any]) -> Run:
     identity = {"model": hashlib.sha256(checkpoint.read_bytes()).hexdigest(), "data": dataset.fingerprint}
     folder, finished = _open(settings, identity)
     if not finished:
-        from visrec_torch.tasks import evaluation
-
         outcome = evaluation.evaluate(model, dataset, choose_device(settings["trainer"]["accelerator"]))
         trained = set(read_record(checkpoint.parent).get("trained", ()))
         seen = sum(dataset.digests[row][:12] in trained for row in outcome.rows.tolist())

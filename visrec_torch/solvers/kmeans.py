@@ -6,6 +6,8 @@ from torch.nn import functional as F
 
 from visrec_torch.tensors import inner_products, row_tiles, take, tile_rows
 
+_OVERSHOOT = 1.8  # centres drift steadily, so going past each mean about halves the iterations
+
 
 def nearest(points: Tensor, centres: Tensor) -> Tensor:
     """The number of the centre `[K, D]` that is closest to each point `[N, D]`."""
@@ -23,16 +25,21 @@ def nearest(points: Tensor, centres: Tensor) -> Tensor:
     return torch.cat(found)
 
 
-def kmeans(points: Tensor, count: int, generator: torch.Generator, iterations: int = 10) -> Tensor:
-    """`min(count, N)` centres for points `[N, D]`, by Lloyd's method from a random choice of points."""
+def kmeans(points: Tensor, count: int, generator: torch.Generator, iterations: int = 14) -> Tensor:
+    """`min(count, N)` centres for points `[N, D]`, by Lloyd's method from a random choice of points.
+
+    Early iterations move the centres a long way, and need only a part of the points to do it.
+    """
     order = torch.randperm(len(points), generator=generator, device="cpu").to(points.device)
     origin = points.mean(0)
     points = take(points, order).sub_(origin)
     centres = points[:count].clone()
-    for _ in range(iterations):
-        labels = nearest(points, centres)
+    for number in range(1, iterations + 1):
+        some = points[: max(30 * count, len(points) * 2 * number // iterations)]
+        labels = nearest(some, centres)
         sizes = torch.bincount(labels, minlength=len(centres))
-        sums = F.embedding_bag(labels.argsort(), points, sizes.cumsum(0) - sizes, mode="sum")
+        sums = F.embedding_bag(labels.argsort(), some, sizes.cumsum(0) - sizes, mode="sum")
+        stride = _OVERSHOOT if number < iterations - 1 else 1.0
         spare = torch.randint(len(points), (len(centres),), generator=generator, device="cpu").to(points.device)
-        centres = torch.where(sizes[:, None] > 0, sums / sizes[:, None], points[spare])
+        centres = torch.where(sizes[:, None] > 0, centres.lerp(sums / sizes[:, None], stride), points[spare])
     return centres + origin

@@ -15,7 +15,7 @@ from visrec_torch.errors import InputError
 from visrec_torch.features import Frame, Mirror
 from visrec_torch.progress import track
 from visrec_torch.tasks.feature_cache import FeatureCache, trim
-from visrec_torch.tasks.recipe import Recipe
+from visrec_torch.tasks.recipe import Change, Recipe
 
 _BATCH = 128
 
@@ -40,7 +40,9 @@ def framed_batches(
 
 
 def extract(recipe: Recipe, dataset: Dataset, device: torch.device) -> Extracted:
-    used = {name: recipe.features[name].extract for method in recipe.methods for name in recipe.features_of(method)}
+    wanted = {name: recipe.features[name].extract for method in recipe.methods for name in recipe.features_of(method)}
+    name_of = {module: name for name, module in wanted.items()}
+    used = {name: module for module, name in name_of.items()}
     for module in used.values():
         module.to(device)
     trains = range(len(dataset)) if dataset.test is None else (~dataset.test).nonzero()[:, 0].tolist()
@@ -55,7 +57,7 @@ def extract(recipe: Recipe, dataset: Dataset, device: torch.device) -> Extracted
         if isinstance(value, Tensor) and not value.sum().isfinite():
             bad = int(source[value.flatten(1).sum(1).isfinite().byte().argmin()])
             raise InputError(f"The feature {name} is NaN or infinite for {dataset.label_of(bad)}.")
-    return Extracted({name: Pool(value) for name, value in values.items()}, source, variant)
+    return Extracted({name: Pool(values[name_of[module]]) for name, module in wanted.items()}, source, variant)
 
 
 def _of_images(
@@ -78,9 +80,10 @@ def _of_images(
     for key, cache in caches.items():
         items[key] = {row: cache.get(dataset.digests[row]) for row in items[key]}
 
+    changes: list[Change] = [nn.Identity(), *recipe.changes]
     missing = sorted({row for found in items.values() for row, item in found.items() if item is None})
     for rows, images in framed_batches(dataset, missing, frame, device, "Features"):
-        for variant, change in enumerate([list, *recipe.changes]):
+        for variant, change in enumerate(changes):
             wanted = {name: [row for row in rows if items[name, variant].get(row, 0) is None] for name in used}
             union = sorted({row for some in wanted.values() for row in some})
             changed = dict(zip(union, change([images[rows.index(row)] for row in union]) if union else (), strict=True))
