@@ -40,7 +40,7 @@ def test_train_evaluate_and_predict_on_a_folder(visrec, photos):
     result = visrec("predict", "run/model.safetensors", photos, "--json")
     assert [row["label"] for row in json.loads(result.stdout)] == ["across"] * 10 + ["down <b>"] * 10
     assert result.exit_code == 1
-    assert "broken.jpg" in result.output
+    assert "broken.jpg" in result.stderr
 
 
 @pytest.mark.parametrize(

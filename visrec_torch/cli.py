@@ -40,22 +40,33 @@ def evaluate(context: typer.Context) -> None:
 @app.command()
 def predict(
     model: Model,
-    paths: Annotated[list[Path], typer.Argument(help="Images and folders, or LIBSVM text for a model of vectors.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list, with every class's score.")] = False,
-    threshold: Annotated[float | None, typer.Option(help="Give no label under this score.")] = None,
+    paths: Annotated[
+        list[Path], typer.Argument(help="Images, videos and folders, or LIBSVM text for a model of vectors.")
+    ],
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list, with an entry for each image.")] = False,
+    threshold: Annotated[float | None, typer.Option(help="Give no label or box under this score.")] = None,
+    draw: Annotated[Path | None, typer.Option(help="A folder for copies with the results drawn in.")] = None,
+    min_height: Annotated[float | None, typer.Option(help="Of the objects to detect, in pixels.")] = None,
+    max_height: Annotated[float | None, typer.Option(help="Of the objects to detect, in pixels.")] = None,
 ) -> None:
-    """Print each input's class and score. An unreadable image is named, and the others go on."""
+    """Print each input's class, or its boxes. An unreadable file is named, and the others go on."""
     with importing():
-        from visrec_torch import inference
+        from visrec_torch import inference, storage, tensors
 
     failures: list[InputError] = []
     with exit_on_error():
-        results = inference.predict(model, paths, threshold, on_error=failures.append)
-    if as_json:
-        print(json.dumps([{"path": r.path, "label": r.label, "score": r.score, "scores": r.scores} for r in results]))
-    else:
-        for result in results:
-            print(typer.format_filename(result.path or ""), result.label or "-", f"{result.score:.4f}", sep="\t")
+        loaded = storage.load(model, min_height, max_height).to(tensors.choose_device())
+        results = inference.predict(loaded, paths, threshold, on_error=failures.append)
+        if as_json:
+            print(json.dumps([result.as_json() for result in results]))
+        for result in () if as_json else results:
+            place = typer.format_filename(result.path or "") + (
+                "" if result.frame is None else f"\t{result.time:.2f} s"
+            )
+            for line in result.lines():
+                print(place, line, sep="\t")
+        if draw is not None:
+            inference.draw_files(results, draw)
     for failure in failures:
         typer.echo(f"Error: {failure}", err=True)
     raise typer.Exit(1 if failures else 0)

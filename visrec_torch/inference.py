@@ -1,146 +1,170 @@
-"""`predict`: from files, PIL images or arrays to class names."""
+"""`predict`: from files, videos, PIL images or arrays to class names and boxes."""
 
 import os
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image
 from torch import Tensor, nn
 
 from visrec_torch.classifiers import ImageClassifier, VectorClassifier
-from visrec_torch.data.images import as_image, find_images, in_threads, to_pil
+from visrec_torch.data.images import SUFFIXES, as_image, find_files, in_threads, to_pil
 from visrec_torch.data.vectors import read_libsvm_rows
+from visrec_torch.data.video import VIDEO_SUFFIXES, Frame, read_frames, write_video
+from visrec_torch.detection import Detector
 from visrec_torch.errors import InputError
-from visrec_torch.progress import track
+from visrec_torch.predictions import Detections, Prediction, Predictions, Result
+from visrec_torch.progress import meter
 from visrec_torch.storage import load
 from visrec_torch.tensors import choose_device
 
-_BATCH = 256
-_TILE, _CAPTION, _COLUMNS = 192, 22, 5  # of a plot, in pixels and tiles
-
-
-@dataclass
-class Prediction:
-    """`label` is the class with the best score, or `None` where that is under the threshold."""
-
-    path: str | None
-    label: str | None
-    score: float
-    scores: dict[str, float]
-    source: Any = field(default=None, repr=False)
-
-    def plot(self) -> Image.Image:
-        """The image above its label."""
-        if self.source is None:
-            raise InputError("Only images can be plotted.")
-        tile = Image.new("RGB", (_TILE, _TILE + _CAPTION), "white")
-        tile.paste(ImageOps.pad(to_pil(as_image(self.source)), (_TILE - 4, _TILE - 4), color="white"), (2, 2))
-        ImageDraw.Draw(tile).text((4, _TILE), f"{self.label} {self.score:.2f}", fill="black", font_size=15)
-        return tile
-
-
-class Predictions(list[Prediction]):
-    def plot(self, limit: int = 40) -> Image.Image:
-        """One sheet of the first images, each above its label."""
-        tiles = [prediction.plot() for prediction in self[:limit]]
-        height = -(-len(tiles) // _COLUMNS) * (_TILE + _CAPTION)
-        sheet = Image.new("RGB", (min(len(tiles), _COLUMNS) * _TILE, height), "white")
-        for number, tile in enumerate(tiles):
-            sheet.paste(tile, (number % _COLUMNS * tile.width, number // _COLUMNS * tile.height))
-        return sheet
+_PIXELS = 4_000_000  # of the images in one call of a model
+OnError = Callable[[InputError], None] | None
 
 
 def predict(
-    model: nn.Module | str | os.PathLike[str],
-    source: Any,
-    threshold: float | None = None,
-    on_error: Callable[[InputError], None] | None = None,
+    model: nn.Module | str | os.PathLike[str], source: Any, threshold: float | None = None, on_error: OnError = None
 ) -> Predictions:
-    """Classify one input or a list of them, in order.
+    """Classify, or detect objects in, one input or a list of them, in order.
 
     Args:
-        model: a classifier, which runs on its own device, or a model file, which runs on the default one.
-        source: image files, folders, PIL images, arrays or tensors. For a model of vectors, `[N, D]` or a
-            file of LIBSVM text.
-        threshold: the least score that earns a label.
-        on_error: is given each unreadable image, which is then skipped. Without it, the first one raises.
+        model: a whole model, which runs on its own device, or a model file, which runs on the default one.
+        source: image and video files, folders, PIL images, arrays or tensors. For a model of vectors, `[N, D]` or
+            a file of LIBSVM text.
+        threshold: the least score that earns a label or a box. A detector has its own for each class.
+        on_error: is given each unreadable file, which is then skipped. Without it, the first one raises.
     """
     if not isinstance(model, nn.Module):
         model = load(model).to(choose_device())
-    if isinstance(model, VectorClassifier):
-        batches = _score_rows(model, source)
-    elif isinstance(model, ImageClassifier):
-        batches = _score_images(model, source, on_error)
-    else:
-        raise InputError(f"predict needs a whole classifier, not a {type(model).__name__}. Call that directly.")
-    results = Predictions()
     with torch.no_grad():
-        for sources, scores in batches:
-            for item, row in zip(sources, scores.tolist(), strict=True):
-                best = max(row)
-                label = model.classes[row.index(best)] if threshold is None or best >= threshold else None
-                path = str(item) if isinstance(item, str | os.PathLike) else None
-                shown = item if isinstance(model, ImageClassifier) else None
-                results.append(Prediction(path, label, best, dict(zip(model.classes, row, strict=True)), shown))
-    return results
+        if isinstance(model, VectorClassifier):
+            return Predictions(_on_rows(model, source, threshold))
+        if isinstance(model, ImageClassifier | Detector):
+            return Predictions(_on_images(model, list(_expand(source)), threshold, on_error))
+    raise InputError(f"predict needs a whole classifier or detector, not a {type(model).__name__}. Call that directly.")
 
 
 def _device_of(model: nn.Module) -> torch.device:
     return next(model.buffers()).device
 
 
-def _score_rows(model: VectorClassifier, source: Any) -> Iterator[tuple[list[Any], Tensor]]:
+def _origin(item: Any) -> dict[str, Any]:
+    if isinstance(item, Frame):
+        return {"path": str(item.path), "frame": item.number, "time": item.time, "source": item}
+    return {"path": str(item) if isinstance(item, str | os.PathLike) else None, "source": item}
+
+
+def _labelled(classes: list[str], scores: list[float], threshold: float | None, **origin: Any) -> Prediction:
+    best = max(scores)
+    label = classes[scores.index(best)] if threshold is None or best >= threshold else None
+    return Prediction(label=label, score=best, scores=dict(zip(classes, scores, strict=True)), **origin)
+
+
+def _boxed(model: Detector, found: dict[str, Tensor], threshold: float | None, **origin: Any) -> Detections:
+    kept = found["scores"] >= (model.thresholds[found["labels"]] if threshold is None else threshold)
+    boxes, scores, labels = (found[key][kept].tolist() for key in ("boxes", "scores", "labels"))
+    return Detections(boxes=boxes, scores=scores, labels=[model.classes[label] for label in labels], **origin)
+
+
+def _on_rows(model: VectorClassifier, source: Any, threshold: float | None) -> Iterator[Prediction]:
     paths = source if isinstance(source, list | tuple) else [source]
+    parts: list[tuple[str | None, Tensor]]
     if all(isinstance(path, str | os.PathLike) for path in paths):
-        parts = [(path, read_libsvm_rows(Path(path), model.width)[0]) for path in paths]
+        parts = [(str(path), read_libsvm_rows(Path(path), model.width)[0]) for path in paths]
     else:
-        parts = [
-            (
-                None,
-                torch.atleast_2d(source if isinstance(source, Tensor) else torch.tensor(np.asarray(source))),
-            )
-        ]
+        parts = [(None, torch.atleast_2d(source if isinstance(source, Tensor) else torch.tensor(np.asarray(source))))]
     for path, rows in parts:
         if not rows.isfinite().all():
             raise InputError("The rows hold NaN or an infinite value.")
-        yield [path] * len(rows), model(rows.to(_device_of(model)))
+        for scores in model(rows.to(_device_of(model))).tolist():
+            yield _labelled(model.classes, scores, threshold, path=path)
 
 
 def _expand(source: Any) -> Iterator[Any]:
-    """Each single image in a source."""
-    if isinstance(source, str | os.PathLike):
-        found = find_images(Path(source)) if Path(source).is_dir() else [source]
+    """Each single image or video in a source."""
+    if isinstance(source, str | os.PathLike) and Path(source).is_dir():
+        found = [path for path in find_files(Path(source)) if path.suffix.lower() in SUFFIXES | VIDEO_SUFFIXES]
         if not found:
-            raise InputError(f"{source} holds no images.")
+            raise InputError(f"{source} holds no images or videos.")
         yield from found
-    elif isinstance(source, Image.Image) or getattr(source, "ndim", 4) != 4:
+    elif isinstance(source, str | os.PathLike | Image.Image) or getattr(source, "ndim", 4) != 4:
         yield source
     else:
         for item in source:
             yield from _expand(item)
 
 
-def _score_images(
-    model: ImageClassifier, source: Any, on_error: Callable[[InputError], None] | None
-) -> Iterator[tuple[list[Any], Tensor]]:
-    def framed(item: Any) -> Tensor | InputError:
-        try:
-            return model.frame.change(as_image(item)[None])[0]
-        except InputError as error:
-            if on_error is None:
-                raise
-            return error
+def _is_video(item: Any) -> bool:
+    return isinstance(item, str | os.PathLike) and Path(item).suffix.lower() in VIDEO_SUFFIXES
 
-    items, device = list(_expand(source)), _device_of(model)
-    pairs = track(zip(items, in_threads(framed, items), strict=True), "Predicting", len(items))
-    while batch := list(islice(pairs, _BATCH)):
-        for _, image in batch:
-            if on_error is not None and isinstance(image, InputError):
+
+def _decoded(items: list[Any], prepare: Callable[[Tensor], Tensor]) -> Iterator[tuple[Any, Tensor | InputError]]:
+    """Each image or frame, or why it cannot be read."""
+
+    def still(item: Any) -> tuple[Any, Tensor | InputError]:
+        try:
+            return item, prepare(as_image(item))
+        except InputError as error:
+            return item, error
+
+    def moving(path: Any) -> Iterator[tuple[Any, Tensor | InputError]]:
+        try:
+            yield from ((frame, prepare(image)) for frame, image in read_frames(Path(path)))
+        except InputError as error:
+            yield path, error
+
+    for videos, group in groupby(items, _is_video):
+        run = list(group)
+        yield from chain.from_iterable(map(moving, run)) if videos else in_threads(still, run, 2)
+
+
+def _on_images(
+    model: ImageClassifier | Detector, items: list[Any], threshold: float | None, on_error: OnError
+) -> Iterator[Result]:
+    device, waiting, pixels = _device_of(model), [], 0
+
+    def finish() -> Iterator[Result]:
+        sources, images = zip(*waiting, strict=True)
+        waiting.clear()
+        if isinstance(model, Detector):
+            for source, found in zip(sources, model(list(images)), strict=True):
+                yield _boxed(model, found, threshold, **_origin(source))
+        else:
+            for source, scores in zip(sources, model.framed_scores(list(images)).tolist(), strict=True):
+                yield _labelled(model.classes, scores, threshold, **_origin(source))
+
+    def prepare(image: Tensor) -> Tensor:
+        return image if isinstance(model, Detector) else model.frame.change(image[None])[0]
+
+    with meter("Predicting", None if any(map(_is_video, items)) else len(items)) as show:
+        for done, (source, image) in enumerate(_decoded(items, prepare)):
+            if isinstance(image, InputError):
+                if on_error is None:
+                    raise image
                 on_error(image)
-        if readable := [(item, image.to(device)) for item, image in batch if isinstance(image, Tensor)]:
-            yield [item for item, _ in readable], model.framed_scores([image for _, image in readable])
+                continue
+            waiting.append((source, image.to(device)))
+            if (pixels := pixels + image[0].numel()) >= _PIXELS:
+                yield from finish()
+                pixels = 0
+            show(done)
+        if waiting:
+            yield from finish()
+
+
+def draw_files(results: Iterable[Result], folder: Path) -> None:
+    """Write each image with its result as a JPEG, and each video as an MP4, under a name that is still free."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for path, own in groupby(results, lambda result: Path(result.path or "image")):
+        suffix, copy = ".mp4" if _is_video(path) else ".jpg", 1
+        while (target := folder / f"{path.stem}{f'-{copy}' if copy > 1 else ''}{suffix}").exists():
+            copy += 1
+        if _is_video(path):
+            frames = zip(own, read_frames(path), strict=False)
+            write_video(target, ((frame.time, result.draw(to_pil(image))) for result, (frame, image) in frames))
+        else:
+            next(own).plot().save(target, quality=92)

@@ -26,7 +26,7 @@ def say(message: str) -> None:
 
 
 @contextmanager
-def meter(description: str, total: int) -> Iterator[Callable[[int], None]]:
+def meter(description: str, total: int | None) -> Iterator[Callable[[int], None]]:
     """Yield a function that takes how much is done. A terminal gets a bar, and a log an occasional line."""
     last_line = time.monotonic()
     with Progress(console=messages, transient=True, disable=not messages.is_terminal, redirect_stdout=False) as bar:
@@ -36,7 +36,7 @@ def meter(description: str, total: int) -> Iterator[Callable[[int], None]]:
             nonlocal last_line
             bar.update(task, completed=done)
             if bar.disable and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
-                say(f"{description}: {done} of {total}")
+                say(f"{description}: {done}" + (f" of {total}" if total else ""))
                 last_line = time.monotonic()
 
         yield show

@@ -35,8 +35,8 @@ class Download:
             raise InputError(f"Cannot download {self.url}: {error}. Give your own copy as data.root.") from None
         if digest.hexdigest() != expected:
             raise InputError(f"{self.url} has the wrong checksum. Try again, or give your own copy as data.root.")
-        if path.suffix in (".zip", ".tgz"):
-            shutil.unpack_archive(path, folder, filter="data" if path.suffix == ".tgz" else None)
+        if path.suffix in (".zip", ".tgz", ".tar"):
+            shutil.unpack_archive(path, folder, filter=None if path.suffix == ".zip" else "data")
             path.unlink()
 
 

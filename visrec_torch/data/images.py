@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pillow_heif
 import torch
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
 from visrec_torch.errors import InputError
@@ -26,16 +27,30 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def read_image(path: str | os.PathLike[str]) -> Tensor:
-    """An image file as uint8 `[3, H, W]`: upright, in RGB, and on white where it is transparent."""
+@contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
     try:
         with Image.open(path) as image:
-            ImageOps.exif_transpose(image, in_place=True)
-            return _from_pil(image)
+            yield image
     except Image.UnidentifiedImageError:
         raise InputError(f"Cannot read the image {path}: it is damaged, or not an image.") from None
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"Cannot read the image {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def read_image(path: str | os.PathLike[str]) -> Tensor:
+    """An image file as uint8 `[3, H, W]`: upright, in RGB, and on white where it is transparent."""
+    with _opened(path) as image:
+        ImageOps.exif_transpose(image, in_place=True)
+        return _from_pil(image)
+
+
+def image_size(path: Path) -> tuple[int, int]:
+    """The width and height that `read_image` gives."""
+    with _opened(path) as image:
+        if image.getexif().get(ExifTags.Base.Orientation, 1) == 1:  # then the header is enough
+            return image.size
+        return ImageOps.exif_transpose(image).size
 
 
 def _from_pil(image: Image.Image) -> Tensor:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from visrec_torch.data.dataset import Dataset
+from visrec_torch.data.scenes import Scene, SceneSet
 from visrec_torch.errors import InputError
 
 Random = np.random.Generator
@@ -102,7 +103,34 @@ def _vectors(classes: Random, rng: Random) -> Dataset:
     return Dataset("vectors", torch.from_numpy(rows).float(), [str(cluster % 3) for cluster in clusters])
 
 
-_KINDS: dict[str, Callable[[Random, Random], Dataset]] = {
+def _figure(rng: Random, x: float, y: float, size: float) -> list[list[float]]:
+    """A walker, `size` from the centre to the top of the head."""
+    shirt, trousers, skin = rng.random(3), rng.random(3), rng.uniform(0.4, 1) * np.array([1, 0.8, 0.7])
+    limbs = [(0, -0.84, 0.12, 0.16, 0, *skin), (0, -0.3, 0.22, 0.42, 0, *shirt)]
+    for side in (-1, 1):
+        stride, swing = rng.uniform(0, 0.3, 2)
+        limbs.append((side * (0.08 + stride / 2), 0.48, 0.1, 0.53, -side * stride, *trousers))
+        limbs.append((side * (0.24 + swing / 3), -0.28, 0.06, 0.36, -side * swing, *shirt * 0.8))
+    return [[x + size * u, y + size * v, size * wide, size * high, *rest] for u, v, wide, high, *rest in limbs]
+
+
+def _scenes(classes: Random, rng: Random) -> SceneSet:
+    count, side = 60, 176
+    sizes = rng.uniform(0.5, 0.8, count)
+    centres = rng.uniform(-1, 1, (count, 2)) * (1 - np.outer(sizes, [0.42, 1]))
+    figures = np.array([_figure(rng, *centre, size) for centre, size in zip(centres, sizes, strict=True)])
+    figures[::4, :, 0] += 9  # a quarter of the scenes are empty
+    clutter = _random_ellipses(rng, (count, 70), 1.0, (0.03, 0.3))
+    clutter[..., 2] /= 2
+    ellipses = np.concatenate([clutter[:, 28:], figures, clutter[:, :28]], 1)
+    images = paint(ellipses, rng.uniform(0.3, 0.7, (count, 3)), (side, side), 8, rng)
+    boxes = (np.tile(centres, 2) + np.outer(sizes, [-0.42, -1, 0.42, 1]) + 1) * side / 2
+    scenes = [Scene.of(images[i], [("person", boxes[i].tolist(), False)] if i % 4 else []) for i in range(count)]
+    return SceneSet("scenes", scenes[:40], scenes[40:])
+
+
+_KINDS: dict[str, Callable[[Random, Random], Dataset | SceneSet]] = {
+    "scenes": _scenes,
     "faces": _faces,
     "turntable": _turntable,
     "objects": _objects,
@@ -110,7 +138,7 @@ _KINDS: dict[str, Callable[[Random, Random], Dataset]] = {
 }
 
 
-def make_sample(kind: str, seed: int = 0, draw: int = 0, root: str | None = None) -> Dataset:
+def make_sample(kind: str, seed: int = 0, draw: int = 0, root: str | None = None) -> Dataset | SceneSet:
     if root is not None:
         raise InputError("data.root needs the kind of data too, such as data=folder.")
     if kind not in _KINDS:

@@ -5,6 +5,7 @@ from visrec_torch.features.combine import Chain, Concatenate, Normalise
 from visrec_torch.features.dense import DenseSIFT
 from visrec_torch.features.descriptors import Jet, SIFTDescriptor
 from visrec_torch.features.geometry import WeakCounts
+from visrec_torch.features.haar import Haar
 from visrec_torch.features.histograms import LBP, ColourHistogram
 from visrec_torch.features.hog import HOG
 from visrec_torch.features.images import Frame, Mirror, Resize
@@ -25,6 +26,7 @@ __all__ = [
     "DenseSIFT",
     "DifferenceOfGaussians",
     "Frame",
+    "Haar",
     "HarrisAffine",
     "Jet",
     "LocalFeatures",

@@ -72,7 +72,7 @@ class HOG(nn.Module):
         super().__init__()
         if cell < 2 or cell % 2:
             raise InputError(f"A HOG cell is an even number of pixels, not {cell}.")
-        self.cell = cell
+        self.cell, self.reach = cell, 1  # cells beyond the dropped border that still matter
 
     def forward(self, images: Images) -> Tensor:
         maps: list[Tensor] = []

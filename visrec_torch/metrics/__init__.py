@@ -1,5 +1,6 @@
 """Metrics, as torchmetrics classes."""
 
 from visrec_torch.metrics.classification import MeanRank, classification_metrics, confusion
+from visrec_torch.metrics.detection import AveragePrecision, DetectionRate
 
-__all__ = ["MeanRank", "classification_metrics", "confusion"]
+__all__ = ["AveragePrecision", "DetectionRate", "MeanRank", "classification_metrics", "confusion"]

@@ -36,7 +36,7 @@ def results(
         saved = " (saved)" if method == outcome.kept and len(outcome.titles) > 1 else ""
         theirs = [f"{column[method]}%" if method in column else "–" for column in (paper or {}).values()]
         rows.append([title + saved, *(percent(value, 2) for value in values), *rank, *theirs])
-    yield Block("Results", note, columns, rows)
+    yield Block("Results", note, columns, rows, printed=True)
 
 
 def table(

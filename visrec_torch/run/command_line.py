@@ -25,7 +25,8 @@ def run_job(config: DictConfig) -> float:
     if hydra_config.mode == RunMode.MULTIRUN:
         settings["output_dir"] = str(Path(settings["output_dir"] or hydra_config.sweep.dir, str(hydra_config.job.num)))
     if "checkpoint" in settings:
-        return jobs.evaluate(settings).metrics[settings["metric"]]
+        metrics = jobs.evaluate(settings).metrics
+        return next((metrics[key] for key in (settings["metric"], "ap", "detection_rate") if key in metrics), 0.0)
     return jobs.train(settings).metrics[f"validation_{settings['metric']}"]
 
 

@@ -16,6 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from visrec_torch.data.dataset import Dataset
+from visrec_torch.data.scenes import SceneSet
 from visrec_torch.errors import InputError
 from visrec_torch.tasks.recipe import Feature, Method, Recipe
 
@@ -67,13 +68,23 @@ def build(settings: Any, **more: Any) -> Any:
         return instantiate(settings, _convert_="all", **more)
 
 
-def read_dataset(data: dict[str, Any]) -> Dataset:
+def read_dataset(data: dict[str, Any]) -> Dataset | SceneSet:
     """`classes` selects from any reader's result, and `crop` is for the model."""
     options = {key: value for key, value in data.items() if key not in ("classes", "crop")}
     classes = data.get("classes")
     with explained():
         reader = get_method(options.pop("_target_"))
     return reader(**options).select(classes if classes is None or isinstance(classes, list) else [classes])
+
+
+def as_labelled(dataset: Dataset | SceneSet) -> Dataset:
+    if isinstance(dataset, SceneSet):
+        raise InputError(f"A classifier cannot take {dataset.name}, which holds boxes: use experiment=hog_detector.")
+    return dataset
+
+
+def as_scenes(dataset: Dataset | SceneSet) -> SceneSet:
+    return dataset if isinstance(dataset, SceneSet) else SceneSet.from_crops(dataset).select(None)
 
 
 def build_recipe(model: dict[str, Any]) -> Recipe:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import rich.box
 import rich.table
@@ -11,34 +11,42 @@ import yaml
 
 from visrec_torch import storage
 from visrec_torch.data.dataset import Dataset
+from visrec_torch.data.scenes import SceneSet
+from visrec_torch.detection import Detector
 from visrec_torch.errors import InputError
 from visrec_torch.files import read_text, write_text
 from visrec_torch.progress import plain_console, say
-from visrec_torch.reports import sections
 from visrec_torch.reports.page import render
-from visrec_torch.run.config import build, build_recipe, digest, read_dataset
+from visrec_torch.run.config import as_labelled, as_scenes, build, build_recipe, digest, read_dataset
 from visrec_torch.run.folder import Run, claim, read_record, write_record
 from visrec_torch.tasks import evaluation
 from visrec_torch.tasks.classification import ClassificationTask
+from visrec_torch.tasks.detection import DetectionTask
+from visrec_torch.tasks.measuring import DetectionOutcome
 from visrec_torch.tasks.outcome import Outcome
 from visrec_torch.tensors import choose_device
 
+Data = TypeVar("Data", bound=Dataset | SceneSet)
 _NOT_PART_OF_THE_RESULT = ("output_dir", "overwrite", "trainer")
 
 
 def train(settings: dict[str, Any]) -> Run:
     if not isinstance(settings["seed"], int) or not 0 <= settings["seed"] < 2**32:
         raise InputError(f"seed must be a whole number from 0 to 2³² − 1, not {settings['seed']!r}.")
-    recipe, dataset = build_recipe(settings["model"]), read_dataset(settings["data"])
-    for line in dataset.summary():
-        say(line)
-    task = ClassificationTask(recipe, dataset, settings["seed"])
+    task: ClassificationTask | DetectionTask
+    if settings["task"] == "detection":
+        task = DetectionTask(
+            build(settings["model"]), _announced(as_scenes(read_dataset(settings["data"]))), settings["seed"]
+        )
+    else:
+        recipe = build_recipe(settings["model"])
+        task = ClassificationTask(recipe, _announced(as_labelled(read_dataset(settings["data"]))), settings["seed"])
+    dataset = task.dataset
     folder, finished = _open(settings, {"data": dataset.fingerprint}, "model.safetensors")
     if not finished:
         task.run(folder / "checkpoint.ckpt", default_root_dir=folder, **build(settings["trainer"]))
         storage.save(task.outcome.model, folder / "model.safetensors")
-        trained = [dataset.digests[row][:12] for row in task.trainings.any(0).nonzero()[:, 0].tolist()]
-        write_record(folder, trained=trained)
+        write_record(folder, trained=[digest[:12] for digest in task.trained_digests])
         warning = f"For real data, run: {settings['real_command']}" if dataset.synthetic else ""
         _publish(task.outcome, settings, folder, _synthetic(dataset) + warning)
         (folder / "checkpoint.ckpt").unlink(missing_ok=True)
@@ -49,20 +57,18 @@ def evaluate(settings: dict[str, Any]) -> Run:
     model, checkpoint = storage.load(settings["checkpoint"]), Path(settings["checkpoint"])
     checkpoint = checkpoint / "model.safetensors" if checkpoint.is_dir() else checkpoint
     settings = settings | {"data": _data_to_test(settings.get("data"), checkpoint.parent)}
-    dataset = read_dataset(settings["data"])
-    for line in dataset.summary():
-        say(line)
+    detects = isinstance(model, Detector)
+    settings = settings | {"report": settings["detection_report"]} if detects else settings
+    dataset = _announced((as_scenes if detects else as_labelled)(read_dataset(settings["data"])))
     if (Path(settings["output_dir"] or "") / "model.safetensors").exists() and settings["output_dir"]:
         raise InputError(f"{settings['output_dir']} holds a trained model. Give the evaluation another output_dir.")
     identity = {"model": hashlib.sha256(checkpoint.read_bytes()).hexdigest(), "data": dataset.fingerprint}
     folder, finished = _open(settings, identity)
     if not finished:
-        outcome = evaluation.evaluate(model, dataset, choose_device(settings["trainer"]["accelerator"]))
+        outcome, tested = evaluation.evaluate(model, dataset, choose_device(settings["trainer"]["accelerator"]))
         trained = set(read_record(checkpoint.parent).get("trained", ()))
-        seen = sum(dataset.digests[row][:12] in trained for row in outcome.rows.tolist())
-        warning = f"{seen} of these {len(outcome.rows)} examples trained the model, so the figure flatters it." * bool(
-            seen
-        )
+        seen = sum(digest[:12] in trained for digest in tested)
+        warning = f"{seen} of these {len(tested)} examples trained the model, so the figure flatters it." * bool(seen)
         _publish(outcome, settings, folder, _synthetic(dataset) + warning)
     return _show(folder)
 
@@ -81,7 +87,13 @@ def _data_to_test(data: dict[str, Any] | None, run: Path) -> dict[str, Any]:
     return data | {"kind": trained_on["sample"]}
 
 
-def _synthetic(dataset: Dataset) -> str:
+def _announced(dataset: Data) -> Data:
+    for line in dataset.summary():
+        say(line)
+    return dataset
+
+
+def _synthetic(dataset: Dataset | SceneSet) -> str:
     return "This is synthetic sample data: its figures say nothing about real data. " if dataset.synthetic else ""
 
 
@@ -103,7 +115,7 @@ def _as_yaml(settings: dict[str, Any]) -> str:
     return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, default_flow_style=None)
 
 
-def _publish(outcome: Outcome, settings: dict[str, Any], folder: Path, warning: str) -> None:
+def _publish(outcome: Outcome | DetectionOutcome, settings: dict[str, Any], folder: Path, warning: str) -> None:
     blocks = [
         block for section in settings["report"].values() if section for block in build(section, _partial_=True)(outcome)
     ]
@@ -112,10 +124,7 @@ def _publish(outcome: Outcome, settings: dict[str, Any], folder: Path, warning: 
         key: settings[key] for key in ("seed", "model") if key in settings
     }  # a shared report names no path
     write_text(folder / "report.html", render(settings["title"], warning, facts, blocks, _as_yaml(shown)))
-    tables = [
-        next(sections.results(outcome, settings["metric"])),
-        *(block for block in blocks if block.printed),
-    ]
+    tables = [block for block in blocks if block.printed]
     write_record(folder, warning=warning, tables=[[block.columns, *block.rows] for block in tables])
     write_text(folder / "metrics.json", json.dumps(outcome.metrics, indent=1) + "\n")
 

@@ -9,6 +9,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save as serialise
 from torch import Tensor, nn
 
+from visrec_torch.detection import Detector
 from visrec_torch.errors import InputError
 from visrec_torch.features import Words
 from visrec_torch.files import replacing
@@ -29,8 +30,11 @@ def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
         temporary.write_bytes(serialise(copies, metadata))
 
 
-def load(path: str | os.PathLike[str]) -> nn.Module:
-    """A saved module, on the CPU and in eval mode. `path` is the file, or the folder of its run."""
+def load(path: str | os.PathLike[str], min_height: float | None = None, max_height: float | None = None) -> nn.Module:
+    """A saved module, on the CPU and in eval mode. `path` is the file, or the folder of its run.
+
+    The heights, in pixels, are those of the objects that a detector looks for, in place of its own.
+    """
     path = Path(path, "model.safetensors") if Path(path).is_dir() else Path(path)
     if not path.is_file():
         raise InputError(f"There is no model file {path}.")
@@ -56,7 +60,20 @@ def load(path: str | os.PathLike[str]) -> nn.Module:
         RuntimeError,
     ) as error:
         raise InputError(f"Cannot load {path}: it is damaged, cut off or not a model ({error}).") from None
+    if min_height is not None or max_height is not None:
+        if not isinstance(model, Detector):
+            raise InputError(f"min_height and max_height are for detectors, and {path} is not one.")
+        model.search(*_heights(model, min_height, max_height))
     return model.eval()
+
+
+def _heights(model: Detector, least: float | None, most: float | None) -> tuple[float, float | None]:
+    """A bound that is not given stays the model's own, unless the given one contradicts it."""
+    if least is None:
+        return min(model.min_height, most or model.min_height), most
+    if most is None and model.max_height is not None and model.max_height >= least:
+        return least, model.max_height
+    return least, most
 
 
 def load_vocabulary(path: str | None) -> Words | None:

@@ -58,6 +58,10 @@ class ClassificationTask(RoundTask):
                 f"{dataset.name} is too small: with its test part set aside, fewer than two classes are left."
             )
 
+    @property
+    def trained_digests(self) -> list[str]:
+        return [self.dataset.digests[row] for row in self.trainings.any(0).nonzero()[:, 0].tolist()]
+
     def on_train_start(self) -> None:
         self.extracted = extract(self.recipe, self.dataset, self.device)
 

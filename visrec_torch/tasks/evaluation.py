@@ -1,4 +1,4 @@
-"""Testing a saved classifier on a data set."""
+"""Testing a saved model on a data set."""
 
 from dataclasses import replace
 
@@ -7,17 +7,40 @@ from torch import Tensor, nn
 
 from visrec_torch.classifiers import ImageClassifier, VectorClassifier
 from visrec_torch.data.dataset import Dataset
+from visrec_torch.data.scenes import SceneSet
+from visrec_torch.detection import Detector
+from visrec_torch.detection.designs import Methods
 from visrec_torch.errors import InputError
 from visrec_torch.metrics import classification_metrics
 from visrec_torch.tasks.extraction import framed_batches
+from visrec_torch.tasks.measuring import DetectionOutcome, measure_detector
 from visrec_torch.tasks.outcome import Outcome
 
 
 @torch.no_grad()
-def evaluate(model: nn.Module, dataset: Dataset, device: torch.device) -> Outcome:
-    """Test on the set's own test examples or, if it names none, on all. Classes are matched by name."""
-    if not isinstance(model, ImageClassifier | VectorClassifier):
-        raise InputError(f"The checkpoint holds a {type(model).__name__}, and not a whole classifier.")
+def evaluate(
+    model: nn.Module, dataset: Dataset | SceneSet, device: torch.device
+) -> tuple[Outcome | DetectionOutcome, list[str]]:
+    """Test on the set's own test examples or, if it names none, on all. Also gives those examples' digests.
+
+    Classes are matched by name.
+    """
+    if isinstance(model, Detector) and isinstance(dataset, SceneSet):
+        known = [name for name in dataset.classes if name in model.classes]
+        if not known:
+            raise InputError(f"{dataset.name} has no box of a class that the model knows: {', '.join(model.classes)}.")
+        dataset = dataset.select(known)
+        scenes, methods = dataset.test or dataset.train, Methods.single("model", model.to(device).scorer, model.classes)
+        return measure_detector(model, methods, "model", dataset, scenes, 1e-4, False), [
+            scene.digest for scene in scenes
+        ]
+    if not (isinstance(model, ImageClassifier | VectorClassifier) and isinstance(dataset, Dataset)):
+        raise InputError(f"The checkpoint holds a {type(model).__name__}, and not a whole classifier or detector.")
+    outcome = _classify(model, dataset, device)
+    return outcome, [dataset.digests[row] for row in outcome.rows.tolist()]
+
+
+def _classify(model: ImageClassifier | VectorClassifier, dataset: Dataset, device: torch.device) -> Outcome:
     if unknown := [name for name in dataset.classes if name not in model.classes]:
         raise InputError(
             f"{dataset.name} has the class {unknown[0]!r}, but the model knows {', '.join(model.classes)}."

@@ -1,0 +1,3 @@
+_target_: visrec_torch.data.annotations.read_coco
+root: null
+classes: null

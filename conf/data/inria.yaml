@@ -1,0 +1,3 @@
+_target_: visrec_torch.data.public_scenes.read_inria
+root: null
+classes: null

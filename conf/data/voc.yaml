@@ -1,0 +1,3 @@
+_target_: visrec_torch.data.annotations.read_voc
+root: null
+classes: null

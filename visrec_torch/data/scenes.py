@@ -1,0 +1,175 @@
+"""Images with boxes, as every reader for detectors returns them."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from visrec_torch.data.dataset import Dataset
+from visrec_torch.data.folds import assign_folds
+from visrec_torch.data.images import image_size, read_image
+from visrec_torch.errors import InputError
+
+SMALLEST_SIDE = 4  # of a box, in pixels
+Marked = tuple[str, Sequence[float], bool]  # a class, its box, and whether it is difficult
+
+
+@dataclass
+class Scene:
+    """An image and its objects.
+
+    Attributes:
+        difficult: objects that neither train nor count, found or not.
+        crop: whether it is a cut-out of one object, in which any other is unmarked.
+        group: shared by cut-outs of one photo, which stay on one side of every split.
+    """
+
+    source: Path | Tensor
+    boxes: Tensor
+    names: list[str]
+    difficult: Tensor
+    crop: bool = False
+    group: str | None = None
+
+    @classmethod
+    def of(
+        cls, source: Path | Tensor, objects: Sequence[Marked] = (), crop: bool = False, group: str | None = None
+    ) -> "Scene":
+        boxes = torch.tensor([list(box) for _, box, _ in objects], dtype=torch.float32).view(-1, 4)
+        if not boxes.isfinite().all():
+            raise InputError(f"A box of {source} is NaN or infinite.")
+        boxes = boxes.view(-1, 2, 2).sort(1).values.flatten(1)  # a box may be drawn from any corner
+        difficult = torch.tensor([hard for _, _, hard in objects], dtype=torch.bool)
+        return cls(source, boxes, [name for name, _, _ in objects], difficult, crop, group)
+
+    @cached_property
+    def size(self) -> tuple[int, int]:
+        """Width and height."""
+        return (
+            (self.source.shape[2], self.source.shape[1]) if isinstance(self.source, Tensor) else image_size(self.source)
+        )
+
+    @cached_property
+    def digest(self) -> str:
+        content = self.source.numpy().tobytes() if isinstance(self.source, Tensor) else self.source.read_bytes()
+        return hashlib.sha256(content).hexdigest()
+
+    @property
+    def label(self) -> str:
+        return "" if isinstance(self.source, Tensor) else self.source.name
+
+    def load(self) -> Tensor:
+        return self.source if isinstance(self.source, Tensor) else read_image(self.source)
+
+    def mirrored(self) -> "Scene":
+        """With the boxes of its mirror image."""
+        x1, y1, x2, y2 = self.boxes.T
+        return replace(self, boxes=torch.stack([self.size[0] - x2, y1, self.size[0] - x1, y2], 1))
+
+    def only(self, rows: Sequence[int]) -> "Scene":
+        rows = list(rows)
+        return replace(
+            self, boxes=self.boxes[rows], names=[self.names[row] for row in rows], difficult=self.difficult[rows]
+        )
+
+
+def split_scenes(scenes: Sequence[Scene], seed: int) -> tuple[list[Scene], list[Scene]]:
+    """Four fifths and one fifth, alike in their rarest classes, with groups and copies kept together."""
+    counts = Counter(name for scene in scenes for name in scene.names)
+    usable = [[name for name, hard in zip(s.names, s.difficult.tolist(), strict=True) if not hard] for s in scenes]
+    kinds = [min(names, key=counts.__getitem__, default="") for names in usable]
+    groups = [scene.group or scene.digest for scene in scenes]
+    numbers = [dict(zip(sorted(set(keys)), range(len(keys)), strict=False)) for keys in (kinds, groups)]
+    labels, keys = (
+        torch.tensor([number[key] for key in keys]) for number, keys in zip(numbers, (kinds, groups), strict=True)
+    )
+    folds = assign_folds(labels, keys, 5, seed)
+    held = (folds == folds.max()).tolist()
+    return [s for s, out in zip(scenes, held, strict=True) if not out], [
+        s for s, out in zip(scenes, held, strict=True) if out
+    ]
+
+
+@dataclass
+class SceneSet:
+    """Scenes to train and to test on. Without `test`, training holds out a fifth.
+
+    Attributes:
+        rule: how boxes are matched and AP is summed: "voc07", "voc" or "uiuc".
+        mirrored: whether each object comes with its mirror image already.
+        heights: the least and the most that objects measure, in a set that is known to be of one scale.
+    """
+
+    name: str
+    train: list[Scene]
+    test: list[Scene] = field(default_factory=list)
+    rule: str = "voc"
+    mirrored: bool = False
+    heights: tuple[float, float] | None = None
+    synthetic: bool = False
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def from_crops(cls, dataset: Dataset) -> "SceneSet":
+        """From a folder for each class of tight cut-outs, beside one of scenes without any, such as "background"."""
+        empty = [name for name in dataset.classes if re.match(r"neg|background|empty|none$", name.lower())]
+        if dataset.holds_vectors or not empty:
+            raise InputError(
+                f"A detector needs boxes (data=voc, coco or yolo), or cut-outs beside a folder named background. "
+                f"{dataset.name} has neither."
+            )
+        parts: tuple[list[Scene], list[Scene]] = [], []
+        for row, (item, name) in enumerate(zip(dataset.items, dataset.targets, strict=True)):
+            scene = Scene.of(item)
+            scene = scene if name in empty else Scene.of(item, [(name, (0, 0, *scene.size), False)], crop=True)
+            parts[dataset.test is not None and bool(dataset.test[row])].append(scene)
+        return cls(dataset.name, *parts, notes=dataset.notes)
+
+    @cached_property
+    def classes(self) -> list[str]:
+        return sorted({name for scene in self.train + self.test for name in scene.names})
+
+    @cached_property
+    def fingerprint(self) -> str:
+        parts = [
+            [(s.digest, s.boxes.tolist(), s.names, s.difficult.tolist()) for s in part]
+            for part in (self.train, self.test)
+        ]
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+    def select(self, classes: Sequence[object] | None) -> "SceneSet":
+        """Only the boxes of these classes, cut to their images. Those that are then too small count as difficult."""
+        wanted = set(self.classes if classes is None else map(str, classes))
+        if unknown := sorted(wanted - set(self.classes)):
+            raise InputError(f"{self.name} has no class {unknown[0]!r}. It has {', '.join(self.classes)}.")
+        reasons: Counter[str] = Counter()
+
+        def tidy(scene: Scene) -> Scene:
+            scene = scene.only([row for row, name in enumerate(scene.names) if name in wanted])
+            if scene.names and self.rule != "uiuc":  # its rule goes by the corner, which may lie outside
+                inside = scene.boxes.clamp(min=0).minimum(torch.tensor(scene.size * 2))
+                small, lost = ((b[:, 2:] - b[:, :2]).amin(1) < SMALLEST_SIDE for b in (scene.boxes, inside))
+                reasons["marked as difficult or as a crowd"] += int(scene.difficult.sum())
+                reasons[f"under {SMALLEST_SIDE} pixels on a side"] += int((small & ~scene.difficult).sum())
+                reasons["outside their image"] += int((lost & ~small & ~scene.difficult).sum())
+                scene.boxes, scene.difficult = inside, scene.difficult | lost
+            return scene
+
+        train, test = ([s for s in map(tidy, part) if s.names or not s.crop] for part in (self.train, self.test))
+        notes = [f"{count} boxes are not used: {reason}." for reason, count in reasons.items() if count]
+        return replace(self, train=train, test=test, notes=self.notes + notes)
+
+    def summary(self) -> list[str]:
+        counts = Counter(name for scene in self.train + self.test for name in scene.names)
+        boxes = ", ".join(f"{name}: {counts[name]}" for name in self.classes[:20]) + ", …" * (len(counts) > 20)
+        tested = f", of which {len(self.test)} are for testing" if self.test else ""
+        return [
+            f"{self.name}: {len(self.train) + len(self.test)} images{tested}, with {counts.total()} boxes ({boxes}).",
+            *self.notes,
+        ]

@@ -1,0 +1,62 @@
+"""Frames of video files."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import islice
+from pathlib import Path
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from visrec_torch.errors import InputError
+from visrec_torch.files import replacing
+
+VIDEO_SUFFIXES = frozenset({".3gp", ".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".webm", ".wmv"})
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A frame's place in its video. Both count from 0, and time is in seconds."""
+
+    path: Path
+    number: int
+    time: float
+
+    def read(self) -> Tensor:
+        return next(islice(read_frames(self.path), self.number, None))[1]
+
+
+def read_frames(path: Path) -> Iterator[tuple[Frame, Tensor]]:
+    """Each frame, with its upright uint8 `[3, H, W]` image."""
+    import av
+
+    try:
+        with av.open(str(path.absolute())) as container:
+            start = None
+            for number, frame in enumerate(container.decode(video=0)):
+                time = (
+                    number / float(container.streams.video[0].guessed_rate or 25) if frame.pts is None else frame.time
+                )
+                start = time if start is None else start
+                pixels = torch.from_numpy(frame.to_ndarray(format="rgb24")).rot90(round(frame.rotation / 90))
+                yield Frame(path, number, time - start), pixels.permute(2, 0, 1)
+    except (av.FFmpegError, IndexError) as error:
+        raise InputError(f"Cannot read the video {path}: {getattr(error, 'strerror', 'it has no picture')}.") from None
+
+
+def write_video(path: Path, frames: Iterable[tuple[float, Image.Image]]) -> None:
+    """An H.264 file of pictures at their times."""
+    import av
+
+    with replacing(path) as temporary, av.open(str(temporary.absolute()), "w") as container:
+        stream, last = container.add_stream("libx264", options={"preset": "veryfast"}), -1
+        stream.codec_context.time_base = Fraction(1, 1000)
+        for time, picture in frames:
+            if last < 0:
+                stream.width, stream.height = (side + side % 2 for side in picture.size)
+            frame = av.VideoFrame.from_image(picture)
+            frame.pts = last = max(last + 1, round(1000 * time))
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())

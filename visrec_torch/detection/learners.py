@@ -1,0 +1,50 @@
+"""Fitting a template to windows of features, each a row in the order of its filter."""
+
+import torch
+from torch import Tensor
+
+from visrec_torch.detection.templates import QuadraticTemplate, Template, standardise
+from visrec_torch.kernels import Polynomial
+from visrec_torch.kernels.comparisons import compare_within
+from visrec_torch.kernels.matrix import KernelMatrix
+from visrec_torch.solvers.design import make_design
+from visrec_torch.solvers.dual import Limits, solve_dual
+from visrec_torch.solvers.primal import solve_primal
+from visrec_torch.sparse import SparseRows
+from visrec_torch.tensors import inner_products
+
+
+def fit_linear(x: Tensor, costs: Tensor) -> tuple[Tensor, Tensor]:
+    """Weights and a bias, by the hinge loss. `costs` is each row's side times its C."""
+    mean, constant = x.mean(0), 10.0  # so that the bias is next to free
+    found = (
+        solve_primal(make_design(x - mean, constant, float(costs.abs().max())), costs[None], False, 1e-3)
+        .weights[0]
+        .float()
+    )
+    return found[:-1], constant * found[-1] - found[:-1] @ mean
+
+
+def fit_template(template: Template, x: Tensor, costs: Tensor) -> Tensor:
+    """Set a template's filters, and return the scores of its examples."""
+    if not isinstance(template, QuadraticTemplate):
+        weights, template.bias = fit_linear(x, costs)
+        template.filters = weights.view_as(template.filters)
+        return x @ weights + template.bias
+
+    x, kernel = standardise(x), Polynomial(2)
+    matrix, problem = KernelMatrix(kernel, compare_within(kernel, x)), SparseRows.from_dense(costs[None].double())
+    solution = solve_dual([matrix], problem, [1.0], Limits(tolerance=1e-2))
+    vectors, beta = x[solution.coefficients.columns], solution.coefficients.values.float()
+    form, linear = inner_products(vectors.T * beta, vectors.T), 2 * beta @ vectors
+    gains, axes = torch.linalg.eigh(form)
+    main = gains.abs().topk(len(template.gains)).indices
+    filters = torch.cat([linear[None], axes[:, main].T])
+    template.gains = gains[main]
+    template.filters = torch.cat([torch.ones_like(linear)[None], filters - filters.mean(1, keepdim=True)]).view_as(
+        template.filters
+    )
+    kept = (x @ axes[:, main]).square() @ template.gains
+    dropped = ((inner_products(x, form) * x).sum(1) - kept).mean()
+    template.bias = solution.bias.sum().float() + dropped
+    return kept + x @ linear + template.bias

@@ -1,0 +1,129 @@
+"""Classifiers of a window of features, applied to every window of a map at once."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from visrec_torch.detection.pyramid import Pyramid, whole_windows
+from visrec_torch.tensors import hold, inner_products, tile_rows
+
+
+class Template(nn.Module):
+    """Maps `[N, C, H, W]` to scores `[N, H-h+1, W-w+1]`, with `filters` `[K, C, h, w]`.
+
+    Args:
+        window: its height and width in pixels.
+        box: the whole object's box, in pixels from the window's corner.
+        label: the object's class.
+    """
+
+    filters: Tensor
+    bias: Tensor
+
+    def __init__(self, filters: Tensor, bias: Tensor, window: Sequence[int], box: Sequence[float], label: int) -> None:
+        super().__init__()
+        self.window, self.box, self.label = list(window), [float(edge) for edge in box], label
+        hold(self, filters=filters, bias=bias)
+
+
+class LinearTemplate(Template):
+    """One filter. A 1×1 convolution and a shifted sum is ten times as fast as convolving to one channel."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        count, (height, width), (rows, columns) = maps.shape[0], maps.shape[2:], self.filters.shape[2:]
+        cells = count * height * width
+        products = inner_products(self.filters[0].flatten(1).T, maps.permute(0, 2, 3, 1).flatten(0, 2)).contiguous()
+        shape = [rows, columns, count, height - rows + 1, width - columns + 1]
+        return (
+            products.as_strided(shape, [columns * cells + width, cells + 1, height * width, width, 1]).sum([0, 1])
+            + self.bias
+        )
+
+
+def standardise(windows: Tensor) -> Tensor:
+    """Rows with a mean of zero and a length of one, unless they are nearly flat."""
+    centred = windows - windows.mean(1, keepdim=True)
+    return centred / (centred.square().sum(1, keepdim=True) + 1).sqrt()
+
+
+class QuadraticTemplate(Template):
+    """xᵀAx + b·x + bias for the `standardise`d window x, whatever the number of support vectors.
+
+    The filters are all ones, then b, and then A's main eigenvectors, whose eigenvalues are the `gains`.
+    """
+
+    gains: Tensor
+
+    def __init__(
+        self, filters: Tensor, gains: Tensor, bias: Tensor, window: Sequence[int], box: Sequence[float], label: int
+    ) -> None:
+        super().__init__(filters, bias, window, box, label)
+        hold(self, gains=gains)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        maps = (maps - 1).contiguous(memory_format=torch.channels_last)  # near the mean, which keeps digits
+        # Only this form of convolution can refuse cuDNN's TF32 from inside TorchScript.
+        sums = torch._convolution(
+            maps, self.filters, None, [1, 1], [0, 0], [1, 1], False, [0, 0], 1, False, False, True, False
+        )
+        sums, (rows, columns) = sums.permute(0, 2, 3, 1), self.filters.shape[2:]
+        squares = maps.square().sum(1).unfold(1, rows, 1).sum(3).unfold(2, columns, 1).sum(3)
+        energy = (squares - sums[..., 0].square() / self.filters[0].numel()).clamp(min=0.0) + 1
+        return (sums[..., 2:].square() @ self.gains) / energy + sums[..., 1] * energy.rsqrt() + self.bias
+
+
+class Bank(nn.Module):
+    """Templates on one kind of feature: a pyramid to scores `[N, templates, rows, columns]`.
+
+    A window that is not within one level scores −∞. This is the form of every scorer: each also has a `stride`,
+    and for each template a row of `windows` (height, width), of `boxes` and of `labels`.
+    """
+
+    boxes: Tensor
+    labels: Tensor
+
+    def __init__(self, features: nn.Module, templates: Iterable[Template]) -> None:
+        super().__init__()
+        templates = list(templates)
+        self.features, self.templates = features, nn.ModuleList(templates)
+        self.stride, self.reach = int(features.cell), int(features.reach)  # type: ignore[arg-type]
+        self.windows, device = [template.window for template in templates], templates[0].bias.device
+        self.register_buffer("boxes", torch.tensor([t.box for t in templates], device=device), persistent=False)
+        self.register_buffer("labels", torch.tensor([t.label for t in templates], device=device), persistent=False)
+
+    def maps(self, canvas: Tensor) -> Tensor:
+        """The features, computed in strips that stay in cache."""
+        cells = max(32, tile_rows(canvas, 8 * canvas.shape[0] * canvas.shape[3] * self.stride))
+        strips: list[Tensor] = []
+        for top in range(0, canvas.shape[2] // self.stride - 3, cells):
+            halo = min(top, self.reach)
+            strip = self.features(
+                canvas[:, :, (top - halo) * self.stride : (top + cells + self.reach + 3) * self.stride]
+            )
+            strips.append(strip[:, :, halo : halo + cells].permute(0, 2, 3, 1))
+        return torch.cat(strips, 1).permute(0, 3, 1, 2)
+
+    def score(self, pyramid: Pyramid, maps: Tensor) -> Tensor:
+        shape = [size // self.stride - 2 for size in pyramid.canvas.shape[2:]]
+        scores = maps.new_full([maps.shape[0], len(self.windows), shape[0], shape[1]], -float("inf"))
+        rows = max(64, tile_rows(maps, 64 * maps.shape[0] * maps.shape[3]))
+        for number, template in enumerate(self.templates):
+            height, width = template.filters.shape[2], template.filters.shape[3]
+            for top in range(0, maps.shape[2] - height + 1 if maps.shape[3] >= width else 0, rows):
+                part = template(maps[:, :, top : top + rows + height - 1])
+                scores[:, number, top : top + part.shape[1], : part.shape[2]] = part
+            whole = whole_windows(pyramid, self.stride, self.windows[number][0], self.windows[number][1], shape)
+            scores[:, number].masked_fill_(~whole, -float("inf"))
+        return scores
+
+    def forward(self, pyramid: Pyramid) -> Tensor:
+        return self.score(pyramid, self.maps(pyramid.canvas))
+
+
+def peaks(scores: Tensor, floor: float) -> Tensor:
+    """`[K, 3]`: the template, row and column of each score `[T, rows, columns]` above `floor` and its neighbours."""
+    padded = F.pad(scores, [1, 1, 1, 1], value=floor)
+    across = padded[..., :-2].maximum(padded[..., 1:-1]).maximum(padded[..., 2:])
+    return ((scores >= across[:, :-2].maximum(across[:, 1:-1]).maximum(across[:, 2:])) & (scores > floor)).nonzero()

@@ -1,0 +1,117 @@
+"""How good boxes and window scores are."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+from torchmetrics.utilities import dim_zero_cat
+from torchvision.ops import box_iou
+
+from visrec_torch.errors import InputError
+
+
+def match(boxes: Tensor, truths: Tensor, difficult: Tensor, rule: str = "voc") -> tuple[Tensor, Tensor]:
+    """For one class's boxes, best first: 1 for a hit, 0 for a false one, -1 to ignore; and which truths were found.
+
+    By VOC's rule a box needs an IoU of 0.5 with its best truth, and a second one there is false. By UIUC's, the
+    errors of its centre and width, in quarters of the true size, must lie within the unit ball.
+    """
+    outcomes, found = torch.zeros_like(boxes[:, 0], dtype=torch.int64), torch.zeros_like(difficult)
+    if len(boxes) == 0 or len(truths) == 0:
+        return outcomes, found
+    if rule == "uiuc":
+        errors, sizes = boxes[:, None] - truths, (truths[:, 2:] - truths[:, :2]) / 4
+        apart = ((errors[..., :2] + errors[..., 2:]) / 2 / sizes).square().sum(2)
+        quality, best = (1.5 - apart - ((errors[..., 2] - errors[..., 0]) / sizes[:, 0]).square()).max(1)
+    else:
+        quality, best = box_iou(boxes, truths).max(1)
+    close = (quality >= 0.5).nonzero()[:, 0]
+    first = torch.full_like(difficult, len(boxes), dtype=torch.int64).scatter_reduce(0, best[close], close, "amin")
+    found = first < len(boxes)
+    outcomes[first[found]] = 1
+    outcomes[close[difficult[best[close]]]] = -1
+    return outcomes, found
+
+
+class AveragePrecision(Metric):
+    """One class's AP, by `rule`: "voc07" takes 11 points, and "voc" and "uiuc" take all.
+
+    `update` takes one image's detections, with `boxes` and `scores`, and its truth, with `boxes` and `difficult`.
+    """
+
+    higher_is_better = True
+    scores: list[Tensor]
+    hits: list[Tensor]
+    objects: Tensor
+
+    def __init__(self, rule: str = "voc") -> None:
+        super().__init__()
+        if rule not in ("voc07", "voc", "uiuc"):
+            raise InputError(f"The rule is voc07, voc or uiuc, not {rule!r}.")
+        self.rule = rule
+        self.add_state("scores", [], dist_reduce_fx="cat")
+        self.add_state("hits", [], dist_reduce_fx="cat")
+        self.add_state("objects", torch.zeros((), dtype=torch.int64), dist_reduce_fx="sum")
+
+    def update(self, found: Mapping[str, Tensor], truth: Mapping[str, Tensor]) -> None:
+        scores, order = found["scores"].sort(descending=True, stable=True)
+        difficult = truth.get("difficult", torch.zeros_like(truth["boxes"][:, 0], dtype=torch.bool))
+        outcomes = match(found["boxes"][order], truth["boxes"], difficult, self.rule)[0]
+        self.scores.append(scores[outcomes >= 0])
+        self.hits.append(outcomes[outcomes >= 0])
+        self.objects += (~difficult).sum()
+
+    def curve(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Precision, recall and the score, after each detection."""
+        scores, order = dim_zero_cat(self.scores).sort(descending=True, stable=True)
+        right = dim_zero_cat(self.hits)[order].cumsum(0).double()
+        return right / torch.arange(1, len(right) + 1, device=right.device), right / self.objects.clamp(min=1), scores
+
+    def recall_at_equal_precision(self) -> float:
+        """They are equal after as many detections as there are objects."""
+        recall = self.curve()[1][: int(self.objects)]
+        return float(recall[-1]) if len(recall) else 0.0
+
+    def best_threshold(self) -> float | None:
+        """Halfway between the two detections where F1 peaks."""
+        precision, recall, scores = self.curve()
+        if not recall.any():
+            return None
+        best = int((precision * recall / (precision + recall)).nan_to_num().argmax())
+        return float(scores[best] + scores[best + 1]) / 2 if best + 1 < len(scores) else float(scores[best]) - 0.1
+
+    def compute(self) -> Tensor:
+        precision, recall, _ = self.curve()
+        envelope = torch.cat([precision, precision.new_zeros(1)]).flip(0).cummax(0).values.flip(0)
+        if self.rule == "voc07":
+            return envelope[torch.searchsorted(recall, torch.arange(11, device=recall.device).double() / 10)].mean()
+        return (envelope[:-1] * recall.diff(prepend=recall.new_zeros(1))).sum()
+
+
+class DetectionRate(Metric):
+    """The share of objects that outscore all but `false_rate` of the windows with none."""
+
+    higher_is_better = True
+    objects: list[Tensor]
+    background: list[Tensor]
+
+    def __init__(self, false_rate: float = 1e-4) -> None:
+        super().__init__()
+        self.false_rate = false_rate
+        self.add_state("objects", [], dist_reduce_fx="cat")
+        self.add_state("background", [], dist_reduce_fx="cat")
+
+    def update(self, scores: Tensor, is_object: Tensor) -> None:
+        self.objects.append(scores[is_object])
+        self.background.append(scores[~is_object])
+
+    def curve(self, false_rates: Tensor) -> Tensor:
+        objects, background = dim_zero_cat(self.objects), dim_zero_cat(self.background)
+        allowed = (false_rates.double() * len(background) + 1e-9).long()
+        background = torch.cat([background, background.new_full([1], -torch.inf)])
+        thresholds = background.topk(int(allowed.max()) + 1).values[allowed]
+        return (objects > thresholds[:, None]).double().mean(1)
+
+    def compute(self) -> Tensor:
+        return self.curve(torch.tensor([self.false_rate], dtype=torch.float64, device=self.device))[0]

@@ -1,0 +1,95 @@
+"""What `predict` gives for each input."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from PIL import Image, ImageDraw, ImageOps
+
+from visrec_torch.data.images import as_image, to_pil
+from visrec_torch.data.video import Frame
+from visrec_torch.drawing import draw_boxes
+from visrec_torch.errors import InputError
+
+_TILE, _CAPTION, _COLUMNS = 192, 22, 5  # of a sheet, in pixels and tiles
+
+
+@dataclass(kw_only=True)
+class Result:
+    """`frame`, from 0, and `time`, in seconds, are those of a video's frame."""
+
+    path: str | None = None
+    frame: int | None = None
+    time: float | None = None
+    source: Any = field(default=None, repr=False)
+
+    def as_json(self) -> dict[str, Any]:
+        left_out = ("source",) if self.frame is not None else ("source", "frame", "time")
+        return {key: value for key, value in vars(self).items() if key not in left_out}
+
+    def picture(self) -> Image.Image:
+        if self.source is None:
+            raise InputError("Only images can be plotted.")
+        return to_pil(self.source.read() if isinstance(self.source, Frame) else as_image(self.source))
+
+    def draw(self, picture: Image.Image) -> Image.Image:
+        """Add this result to its image."""
+        raise NotImplementedError
+
+    def lines(self) -> list[str]:
+        """For a terminal, with tabs between the fields."""
+        raise NotImplementedError
+
+    def plot(self) -> Image.Image:
+        return self.draw(self.picture())
+
+
+@dataclass(kw_only=True)
+class Prediction(Result):
+    """`label` is the class with the best score, or `None` where that is under the threshold."""
+
+    label: str | None
+    score: float
+    scores: dict[str, float]
+
+    def lines(self) -> list[str]:
+        return [f"{self.label or '-'}\t{self.score:.4f}"]
+
+    def draw(self, picture: Image.Image) -> Image.Image:
+        tile = Image.new("RGB", (_TILE, _TILE + _CAPTION), "white")
+        tile.paste(ImageOps.pad(picture, (_TILE - 4, _TILE - 4), color="white"), (2, 2))
+        ImageDraw.Draw(tile).text((4, _TILE), f"{self.label} {self.score:.2f}", fill="black", font_size=15)
+        return tile
+
+
+@dataclass(kw_only=True)
+class Detections(Result):
+    """The boxes that reach their threshold, best first, as x1, y1, x2, y2, with their classes' names."""
+
+    boxes: list[list[float]]
+    scores: list[float]
+    labels: list[str]
+
+    def lines(self) -> list[str]:
+        found = zip(self.labels, self.scores, self.boxes, strict=True)
+        return [f"{label}\t{score:.4f}\t" + " ".join(f"{edge:.0f}" for edge in box) for label, score, box in found] or [
+            "-"
+        ]
+
+    def draw(self, picture: Image.Image) -> Image.Image:
+        texts = [f"{label} {score:.2f}" for label, score in zip(self.labels, self.scores, strict=True)]
+        return draw_boxes(picture, self.boxes, texts)
+
+
+class Predictions(list[Any]):
+    """A `Prediction` or `Detections` for each input."""
+
+    def plot(self, limit: int = 40) -> Image.Image:
+        """One sheet of the first images, with their results."""
+        if len(self) == 1:
+            return self[0].plot()
+        size = (2 * _TILE, 2 * _TILE) if self and isinstance(self[0], Detections) else (_TILE, _TILE + _CAPTION)
+        tiles = [ImageOps.pad(result.plot(), size, color="white") for result in self[:limit]]
+        sheet = Image.new("RGB", (min(len(tiles), _COLUMNS) * size[0], -(-len(tiles) // _COLUMNS) * size[1]), "white")
+        for number, tile in enumerate(tiles):
+            sheet.paste(tile, (number % _COLUMNS * size[0], number // _COLUMNS * size[1]))
+        return sheet

@@ -1,0 +1,116 @@
+"""The mining loop that every sliding-window detector is trained in."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from visrec_torch.data.scenes import Scene, SceneSet, split_scenes
+from visrec_torch.detection import Detector
+from visrec_torch.detection.designs import Design, usable_boxes
+from visrec_torch.detection.mining import Examples, Scorer, loaded
+from visrec_torch.errors import InputError
+from visrec_torch.progress import say
+from visrec_torch.tasks.measuring import DetectionOutcome, Measured, measure_detector
+from visrec_torch.tasks.rounds import RoundTask
+
+
+class DetectionTask(RoundTask):
+    """A round on random negatives, then rounds of mining, and a last one that validates and tests.
+
+    A fifth of the training images validate: they choose the thresholds and the method, and train any combiner.
+    """
+
+    outcome: DetectionOutcome
+
+    def __init__(self, design: Design, dataset: SceneSet, seed: int) -> None:
+        super().__init__()
+        self.design, self.dataset, self.seed, self.round_count = design, dataset, seed, design.rounds + 2
+        self.seen, self.test = (dataset.train, dataset.test) if dataset.test else split_scenes(dataset.train, seed)
+        tested = {scene.digest for scene in self.test}
+        if copies := sum(scene.digest in tested for scene in self.seen):
+            say(f"{copies} training images are left out: they are in the test set too.")
+            self.seen = [scene for scene in self.seen if scene.digest not in tested]
+        self.fitting, self.validation = split_scenes(self.seen, seed) if self.seen else ([], [])
+        for name in dataset.classes:
+            if len(usable_boxes(self.fitting, name)) == 0:
+                raise InputError(
+                    f"The class {name!r} has too few usable boxes to train on. Leave it out with data.classes."
+                )
+        if len(usable_boxes(self.validation)) == 0 or all(scene.crop for scene in self.fitting):
+            raise InputError(
+                f"{dataset.name} is too small: a detector needs objects in five images or more, and some background."
+            )
+        banks = design.banks(self.fitting, dataset.classes)
+        self.examples = [Examples(bank, dataset.classes, int(design.megabytes * 2**20) // len(banks)) for bank in banks]
+
+        boxes = usable_boxes(self.seen)
+        own_height = min(float((bank.boxes[:, 3] - bank.boxes[:, 1]).min()) for bank in banks)
+        lowest = max(0.9 * float((boxes[:, 3] - boxes[:, 1]).quantile(0.05)), own_height / 3)
+        least, most = dataset.heights or (lowest, None)
+        self.heights = design.min_height or min(least, design.max_height or least), design.max_height or most
+        self._detector(banks[0])  # so that bad heights fail at once
+
+    def _detector(self, scorer: Scorer) -> Detector:
+        thresholds = scorer.boxes.new_zeros(len(self.dataset.classes))
+        return Detector(self.dataset.classes, scorer, thresholds, *self.heights, self.design.step)
+
+    @property
+    def trained_digests(self) -> list[str]:
+        return [scene.digest for scene in self.seen]
+
+    def on_train_start(self) -> None:
+        for examples in self.examples:
+            examples.to(self.device)
+        self._add_objects(self.fitting)
+
+    def _add_objects(self, scenes: Sequence[Scene]) -> None:
+        for examples in self.examples:
+            marked = loaded([scene for scene in scenes if scene.names], self.device, "Objects")
+            examples.add_objects(marked, not self.dataset.mirrored, self.design.jitter)
+
+    def _mine_and_fit(self, scenes: Sequence[Scene], number: int) -> dict[str, float]:
+        generator, design = torch.Generator().manual_seed(1000 * self.seed + number), self.design
+        crops = [scene for scene in scenes if scene.crop]
+        drawn = torch.randperm(len(crops), generator=generator)[: design.crops if number else 0].tolist()
+        searched = [scene for scene in scenes if not scene.crop] + [crops[row] for row in drawn]
+        kept = 0
+        for examples in self.examples:
+            # Mirror images are as good as new scenes.
+            images = (
+                (s.mirrored(), i.flip(-1)) if number % 2 else (s, i) for s, i in loaded(searched, self.device, "Mining")
+            )
+            examples.mine(images, len(searched), self.heights[0], generator)
+            kept += examples.fit(design.C, design.positive_weight)
+        return {"hard_negatives": kept}
+
+    def run_round(self, number: int) -> dict[str, Any]:
+        if number <= self.design.rounds:
+            return {"metrics": self._mine_and_fit(self.fitting, number)}
+        design, classes, validated = self.design, self.dataset.classes, Measured()
+        methods = design.methods([examples.bank for examples in self.examples], self.validation, classes)
+        validated.add_rates(methods, self.validation, design.false_rate, design.occlusion)
+        rates = [sum(v for key, v in validated.metrics.items() if key.endswith(f"/{name}")) for name in methods.scorers]
+        kept = list(methods.scorers)[rates.index(max(rates))]
+        detector = self._detector(methods.scorers[kept])
+        validated.add_boxes(detector, self.validation, self.dataset.rule)
+        for name, metric in validated.precision.items():
+            detector.thresholds[classes.index(name)] = max(detector.floor, metric.best_threshold() or 0.0)
+        if design.refit:
+            self._add_objects(self.validation)
+            self._mine_and_fit(self.seen, number)
+        self.outcome = measure_detector(
+            detector, methods, kept, self.dataset, self.test, design.false_rate, design.occlusion
+        )
+        self.outcome.metrics["validation_ap"] = validated.metrics["ap"]
+        return {}
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["banks"] = [(examples.bank.state_dict(), examples.negatives) for examples in self.examples]
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        for examples, (state, negatives) in zip(self.examples, checkpoint["banks"], strict=True):
+            examples.bank.load_state_dict(state)
+            examples.negatives = negatives
