@@ -18,13 +18,19 @@ for path in sys.argv[1:]:
 print("equal")
 """
 FORMATS = dict.fromkeys(["gender_svm", "svm", "coil_tournament", "coil_robust", "classify", "gender_best"], ".pt .pt2")
-FORMATS |= dict.fromkeys(["bag_of_keypoints", "weak_geometry", "set_kernels"], ".pt")
+FORMATS |= dict.fromkeys(["bag_of_keypoints", "weak_geometry", "set_kernels", "hog_detector", "haar_components"], ".pt")
+
+
+def new_inputs(experiment):
+    if experiment in ("hog_detector", "haar_components"):
+        return torch.stack([scene.source for scene in make_sample("scenes", draw=1).test[1:4]])
+    return make_sample("vectors" if experiment == "svm" else "objects", draw=1).items[:3]
 
 
 @pytest.mark.parametrize("experiment", FORMATS)
 def test_exported_files_need_only_torch(experiment, sample_run, tmp_path):
     model, files = sample_run(experiment).model, []
-    items = make_sample("vectors" if experiment == "svm" else "objects", draw=1).items[:3]
+    items = new_inputs(experiment)
     for suffix in FORMATS[experiment].split():
         mixed = suffix == ".pt" and experiment != "svm"
         inputs = (
@@ -44,11 +50,11 @@ def test_exported_files_need_only_torch(experiment, sample_run, tmp_path):
 @pytest.mark.parametrize("experiment", FORMATS)
 def test_a_model_follows_its_input_to_any_device(experiment, sample_run, device):
     model = visrec_torch.load(sample_run(experiment).output_dir)
-    items = make_sample("vectors" if experiment == "svm" else "objects").items[:3]
+    items = new_inputs(experiment)
     expected, items = model(items), items.to(device)
     model.to(device)
     with torch.device("meta"):
-        torch.testing.assert_close(model(items).cpu(), expected, atol=1e-3, rtol=0)
+        torch.testing.assert_close(model(items), expected, atol=1e-3, rtol=0, check_device=False)
     held = [value for module in model.to("meta").modules() for value in (*vars(module).values(), *module.buffers())]
     assert all(value.is_meta for value in held if isinstance(value, torch.Tensor))
 

@@ -16,7 +16,7 @@ from visrec_torch.detection.pyramid import Pyramid
 from visrec_torch.detection.templates import Bank, LinearTemplate, QuadraticTemplate
 from visrec_torch.detection.windows import WindowScores
 from visrec_torch.errors import InputError, check_positive
-from visrec_torch.features import HOG, Haar
+from visrec_torch.features import HOG, Haar, TexturedHOG
 
 
 @dataclass
@@ -92,20 +92,26 @@ class HOGDesign(Design):
     """Linear templates on HOG, whose shapes follow the boxes.
 
     Attributes:
+        texture: use `TexturedHOG`, and not plain HOG.
         cells: about how many an object covers. Small objects get fewer, so that they are enlarged less.
         margin: cells of context on each side, where the training images have it.
         shapes: the most templates for a class. It gets several where its boxes are many and differ in shape.
     """
 
+    texture: bool = True
     cells: int = 60
     margin: int = 1
     shapes: int = 3
+
+    @property
+    def _features(self) -> HOG:
+        return TexturedHOG(8) if self.texture else HOG(8)
 
     def banks(self, scenes: Sequence[Scene], classes: Sequence[str]) -> list[Bank]:
         templates = [
             t for label, name in enumerate(classes) for t in self._templates(usable_boxes(scenes, name), label)
         ]
-        return [Bank(HOG(8), templates)]
+        return [Bank(self._features, templates)]
 
     def _templates(self, boxes: Tensor, label: int) -> Iterator[LinearTemplate]:
         sizes = boxes[:, 2:4] - boxes[:, :2]
@@ -120,7 +126,7 @@ class HOGDesign(Design):
             margin = self.margin if context >= 4 else 0
             window = [8 * (max(2, round(side / 8)) + 2 * margin) for side in (height, width)]
             left, top = (window[1] - width) / 2, (window[0] - height) / 2
-            filters = torch.zeros(1, 31, window[0] // 8, window[1] // 8)
+            filters = torch.zeros(1, self._features.channels, window[0] // 8, window[1] // 8)
             yield LinearTemplate(filters, torch.zeros(()), window, [left, top, left + width, top + height], label)
 
     def methods(self, banks: Sequence[Bank], validation: Sequence[Scene], classes: Sequence[str]) -> Methods:

@@ -7,7 +7,7 @@ from visrec_torch.features.descriptors import Jet, SIFTDescriptor
 from visrec_torch.features.geometry import WeakCounts
 from visrec_torch.features.haar import Haar
 from visrec_torch.features.histograms import LBP, ColourHistogram
-from visrec_torch.features.hog import HOG
+from visrec_torch.features.hog import HOG, TexturedHOG
 from visrec_torch.features.images import Frame, Mirror, Resize
 from visrec_torch.features.local import SIFT, LocalFeatures
 from visrec_torch.features.moments import SIFTMoments
@@ -41,6 +41,7 @@ __all__ = [
     "SetGaussians",
     "SetLearner",
     "Sets",
+    "TexturedHOG",
     "Thumbnail",
     "Vectors",
     "VocabularyLearner",

@@ -50,13 +50,17 @@ class LBP(nn.Module):
         bins = [uniform.index(code) if code in uniform else 58 for code in range(256)]
         self.register_buffer("bin_of_pattern", torch.tensor(bins, device="cpu"), persistent=False)
 
+    def patterns(self, planes: Tensor, excess: int = 0, row_step: int = 1) -> Tensor:
+        """The bin of each pixel in every `row_step`-th row of `[N, H, W]`. A neighbour must be `excess` brighter."""
+        planes, r = planes.short(), self.radius  # whole levels, so that flat areas tie on any device
+        padded, centre = F.pad(planes, [r, r, r, r], "replicate"), planes[:, ::row_step] + (excess - 1)
+        codes = torch.zeros_like(centre)
+        for bit, (y, x) in enumerate([(0, 0), (0, 1), (0, 2), (1, 2), (2, 2), (2, 1), (2, 0), (1, 0)]):
+            neighbour = padded.narrow(1, y * r, planes.shape[1]).narrow(2, x * r, planes.shape[2])[:, ::row_step]
+            codes.add_((neighbour - centre).clamp_(0, 1), alpha=1 << bit)
+        return self.bin_of_pattern.expand(codes.shape[0], codes.shape[1], -1).gather(2, codes.long())
+
     def forward(self, images: Images) -> Tensor:
-        histograms: list[Tensor] = []
-        for batch in batches(images):
-            centre, r = grey(batch).round(), self.radius  # whole levels, so that flat areas tie on any device
-            padded, codes = F.pad(centre + 1, [r, r, r, r], "replicate"), torch.zeros_like(centre)
-            for bit, (y, x) in enumerate([(0, 0), (0, 1), (0, 2), (1, 2), (2, 2), (2, 1), (2, 0), (1, 0)]):
-                neighbour = padded.narrow(1, y * r, centre.shape[1]).narrow(2, x * r, centre.shape[2])
-                codes.add_((neighbour - centre).clamp_(0.0, 1.0), alpha=1 << bit)
-            histograms.append(grid_histograms(self.bin_of_pattern.take(codes.long()), 59, self.grid))
-        return torch.cat(histograms)
+        return torch.cat(
+            [grid_histograms(self.patterns(grey(batch).round()), 59, self.grid) for batch in batches(images)]
+        )

@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from visrec_torch.errors import InputError
 from visrec_torch.features.filters import differences
+from visrec_torch.features.histograms import LBP
 from visrec_torch.features.images import Images, same_size
 
 
@@ -72,14 +73,51 @@ class HOG(nn.Module):
         super().__init__()
         if cell < 2 or cell % 2:
             raise InputError(f"A HOG cell is an even number of pixels, not {cell}.")
+        self.channels = 31
         self.cell, self.reach = cell, 1  # cells beyond the dropped border that still matter
+
+    def describe(self, batch: Tensor) -> Tensor:
+        return normalise_cells(cell_histograms(batch, self.cell))
 
     def forward(self, images: Images) -> Tensor:
         maps: list[Tensor] = []
         for batch in same_size(images):
             rows, columns = [max(0, (size + self.cell // 2) // self.cell - 2) for size in batch.shape[2:]]
             if rows * columns == 0:
-                maps.append(torch.zeros(batch.shape[0], rows, columns, 31, device=batch.device))
+                maps.append(torch.zeros(batch.shape[0], rows, columns, self.channels, device=batch.device))
             else:
-                maps.append(normalise_cells(cell_histograms(batch, self.cell)))
-        return torch.cat(maps).permute(0, 3, 1, 2)
+                maps.append(self.describe(batch))
+        return (maps[0] if len(maps) == 1 else torch.cat(maps)).permute(0, 3, 1, 2)
+
+
+class TexturedHOG(HOG):
+    """`HOG`, with 65 more channels for each cell, which tell objects from clutter with the same edges.
+
+    59 are the roots of its shares of local binary patterns (Wang, Han and Yan 2009). Four say how far its colour is
+    from that of its neighbours, and two are its hue. All are measured on every other row.
+    """
+
+    def __init__(self, cell: int = 8) -> None:
+        super().__init__(cell)
+        self.channels, self.lbp = 96, LBP()
+
+    def describe(self, batch: Tensor) -> Tensor:
+        edges = normalise_cells(cell_histograms(batch, self.cell))
+        count, rows, columns, cell = edges.shape[0], edges.shape[1] + 2, edges.shape[2] + 2, self.cell
+        fit = [0, columns * cell - batch.shape[3], 0, rows * cell - batch.shape[2]]
+        batch = (batch if fit == [0, 0, 0, 0] else F.pad(batch, fit, "replicate")).expand(-1, 3, -1, -1)
+
+        bins = self.lbp.patterns(batch[:, 1], 2, 2).add_(torch.arange(columns * cell, device=batch.device) // cell * 59)
+        bins = bins.view(count, rows, -1)[:, 1:-1]
+        share = edges.new_full([1, 1, 1], 0.72 / (cell * cell))
+        texture = edges.new_zeros(count, rows - 2, columns * 59).scatter_add_(2, bins, share.expand_as(bins))
+        texture = texture.view(count, rows - 2, columns, 59)[:, :, 1:-1].add_(1e-12).sqrt_()
+
+        sums = batch[:, :, ::2].float().reshape(count, 3, rows, cell // 2, columns * cell).sum(3)
+        colours = sums.unflatten(3, [columns, cell]).sum(4) / (255 * cell * cell / 2)
+        own = colours[:, :, 1:-1, 1:-1]
+        others = torch.stack(
+            [colours[..., 1:-1, 2:], colours[..., 2:, 1:-1], colours[..., 2:, 2:], colours[..., 2:, :-2]], 4
+        )
+        hue = torch.stack([own[:, 0] - own[:, 1], own[:, 2] - own.mean(1)], 3)
+        return torch.cat([edges, texture, 0.5 * (others - own[..., None]).abs().sum(1).sqrt(), 1.5 * hue], 3)

@@ -88,7 +88,7 @@ def hog_glyphs(weights: Tensor, side: int = 21) -> Tensor:
 def templates(outcome: DetectionOutcome) -> Iterator[Block]:
     block = Block("Templates", "Edges that speak for the object.")
     for template in outcome.model.modules():
-        if isinstance(template, LinearTemplate) and template.filters.shape[1] == 31:
+        if isinstance(template, LinearTemplate):
             picture = hog_glyphs(template.filters[0])
             block.add_picture(picture, outcome.model.classes[template.label], picture.shape[1])
     if block.pictures:

@@ -76,10 +76,9 @@ class DetectionTask(RoundTask):
         searched = [scene for scene in scenes if not scene.crop] + [crops[row] for row in drawn]
         kept = 0
         for examples in self.examples:
-            # Mirror images are as good as new scenes.
-            images = (
-                (s.mirrored(), i.flip(-1)) if number % 2 else (s, i) for s, i in loaded(searched, self.device, "Mining")
-            )
+            images = loaded(searched, self.device, "Mining")
+            if number % 2:  # mirror images are as good as new scenes
+                images = ((scene.mirrored(), image.flip(2)) for scene, image in images)
             examples.mine(images, len(searched), self.heights[0], generator)
             kept += examples.fit(design.C, design.positive_weight)
         return {"hard_negatives": kept}

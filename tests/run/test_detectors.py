@@ -1,0 +1,107 @@
+import json
+
+import pytest
+import torch
+from torchvision.ops import box_iou
+from typer.testing import CliRunner
+
+import visrec_torch
+from visrec_torch.cli import app
+from visrec_torch.data.images import to_pil
+from visrec_torch.data.samples import make_sample
+from visrec_torch.data.video import read_frames, write_video
+from visrec_torch.tasks.detection import DetectionTask
+
+NEW = [scene for scene in make_sample("scenes", draw=1).test if scene.names]
+
+
+def found_share(model, pairs):
+    results = model([image for image, _ in pairs])
+    hits = [
+        len(r["boxes"]) and box_iou(r["boxes"][:1], box).item() > 0.5
+        for r, (_, box) in zip(results, pairs, strict=True)
+    ]
+    return sum(hits) / len(hits)
+
+
+@pytest.mark.parametrize("experiment", ["hog_detector", "haar_components"])
+def test_finds_new_objects_anywhere_and_at_any_size(experiment, sample_run):
+    model = sample_run(experiment).model
+    assert sample_run(experiment).metrics["ap"] > 0.6
+    assert found_share(model, [(scene.source, scene.boxes) for scene in NEW]) > 0.6
+    doubled = [(scene.source.repeat_interleave(2, 1).repeat_interleave(2, 2), 2 * scene.boxes) for scene in NEW[:6]]
+    assert found_share(model, doubled) >= 0.5
+    corners = [scene.boxes[0, :2].long() for scene in NEW]
+    cut = [(s.source[:, y:, x:], s.boxes - torch.tensor([x, y, x, y])) for s, (x, y) in zip(NEW, corners, strict=True)]
+    assert found_share(model, cut) > 0.6
+    assert [tuple(r["boxes"].shape) for r in model([NEW[0].source[:, :20], NEW[0].source[:, :1, :1]])] == [(0, 4)] * 2
+
+
+def test_components_report_every_method(sample_run):
+    run = sample_run("haar_components")
+    for method in ("combined", "voting", "full_body"):
+        assert run.metrics[f"detection_rate/{method}"] >= run.metrics[f"detection_rate_occluded/{method}"]
+    assert "Detections and their components" in run.report.read_text()
+
+
+def test_learnt_geometry(tmp_path):
+    run = visrec_torch.train(
+        "haar_components", output_dir=tmp_path, model={"learn_geometry": True, "rounds": 1, "rank": 14}
+    )
+    assert run.metrics["detection_rate/combined"] > 0.5
+
+
+def test_heights_bound_the_search(sample_run):
+    folder, images = sample_run("hog_detector").output_dir, [scene.source for scene in NEW]
+    boxes = torch.cat([found["boxes"] for found in visrec_torch.load(folder, min_height=60, max_height=100)(images)])
+    assert 90 < (boxes[:, 3] - boxes[:, 1]).max() <= 105
+    with pytest.raises(visrec_torch.InputError, match="below min_height"):
+        visrec_torch.load(folder, min_height=90, max_height=50)
+
+
+def test_mining_resumes_to_the_same_detector(sample_run, tmp_path, monkeypatch):
+    expected, real, rounds = sample_run("hog_detector").model, DetectionTask.run_round, []
+
+    def fail_once(task, number):
+        rounds.append(number)
+        if rounds == [0, 1, 2]:
+            raise OSError("disk full")
+        return real(task, number)
+
+    monkeypatch.setattr(DetectionTask, "run_round", fail_once)
+    with pytest.raises(OSError, match="disk full"):
+        visrec_torch.train("hog_detector", output_dir=tmp_path)
+    resumed = visrec_torch.train("hog_detector", output_dir=tmp_path).model
+    assert rounds == [0, 1, 2, 2, 3]
+    torch.testing.assert_close(resumed.state_dict(), expected.state_dict(), atol=1e-4, rtol=0)
+
+
+def test_two_classes_from_a_labelling_tool(tmp_path):
+    """Half of the figures lie on their side, and no split is given."""
+    for number, scene in enumerate(make_sample("scenes").train):
+        lying = number % 8 >= 4
+        to_pil(scene.source.mT if lying else scene.source).save(tmp_path / f"{number}.png")
+        boxes = scene.boxes[:, [1, 0, 3, 2] if lying else [0, 1, 2, 3]] / 176
+        lines = [f"{int(lying)} {(a + c) / 2} {(b + d) / 2} {c - a} {d - b}" for a, b, c, d in boxes.tolist()]
+        (tmp_path / f"{number}.txt").write_text("\n".join(lines))
+    (tmp_path / "classes.txt").write_text("standing\nlying\n")
+    run = visrec_torch.train("hog_detector", "yolo", tmp_path, output_dir=tmp_path / ".run")
+    assert min(run.metrics["ap/standing"], run.metrics["ap/lying"]) > 0.5
+
+
+def test_predict_on_a_folder_with_a_video_and_draw(sample_run, tmp_path):
+    run, picture = sample_run("hog_detector"), to_pil(NEW[0].source)
+    picture.save(tmp_path / "a.png")
+    write_video(tmp_path / "b.mp4", [(0.0, picture), (0.5, picture), (2.0, picture)])
+    result = CliRunner().invoke(app, ["predict", str(run.output_dir), str(tmp_path), "--json", "--draw", str(tmp_path)])
+    rows, expected = json.loads(result.stdout), run.model([NEW[0].source])[0]
+    assert [row.get("time") for row in rows] == [None, 0, 0.5, 2]
+    assert rows[0]["boxes"] == expected["boxes"][expected["scores"] >= run.model.thresholds[0]].tolist() != []
+    assert (visrec_torch.read_image(tmp_path / "a.jpg").int() - NEW[0].source).abs().max() > 100
+    assert [frame.time for frame, _ in read_frames(tmp_path / "b-2.mp4")] == [0, 0.5, 2]
+
+
+def test_evaluate_a_saved_detector(sample_run, tmp_path):
+    words = ["evaluate", f"checkpoint={sample_run('hog_detector').output_dir}", f"output_dir={tmp_path}"]
+    assert CliRunner().invoke(app, words, catch_exceptions=False).exit_code == 0
+    assert json.loads((tmp_path / "metrics.json").read_text())["ap"] > 0.6
