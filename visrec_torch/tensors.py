@@ -9,6 +9,10 @@ from torch.nn import functional as F
 
 from visrec_torch.errors import InputError
 
+# glibc gives freed memory back to the system, and faults it in again, until it has seen one large block freed.
+# After this one it keeps up to 62 MB, so that the temporaries of a loop are reused.
+torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
+
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
     """The named device. `None` and "auto" mean CUDA where there is one, else the CPU."""

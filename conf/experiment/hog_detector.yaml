@@ -8,12 +8,10 @@ model:
   _target_: visrec_torch.detection.designs.HOGDesign
   C: 0.01
   positive_weight: 2
-  rounds: 2
+  rounds: 3
   texture: true  # false is plain HOG, which is quicker and less accurate
   cells: 60  # about how many an object covers
   margin: 1
   shapes: 3  # the most templates for a class
-  crops: 60
-  jitter: []
   refit: true
   step: 1.26  # between scales

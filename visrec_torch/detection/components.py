@@ -31,6 +31,7 @@ class Components(nn.Module):
     ) -> None:
         super().__init__()
         self.bank, self.window, self.box = bank, list(window), [float(edge) for edge in box]
+        self.floor = -1.0  # beyond its SVM's margin a component is simply absent, and counts against no further
         self.stride, self.windows = 8, [self.window]
         hold(self, places=places, weights=weights, bias=bias)
         self.register_buffer("boxes", bias.new_tensor([self.box]), persistent=False)
@@ -70,7 +71,9 @@ class Components(nn.Module):
         if self.weights.shape[0] == 0:
             return weakest
         return torch.where(
-            weakest.isfinite(), (scores * self.weights[:, None, None]).sum(1, keepdim=True) + self.bias, weakest
+            weakest.isfinite(),
+            (scores.clamp(min=self.floor) * self.weights[:, None, None]).sum(1, keepdim=True) + self.bias,
+            weakest,
         )
 
     def forward(self, pyramid: Pyramid) -> Tensor:

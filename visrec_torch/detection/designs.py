@@ -43,8 +43,6 @@ class Design(ABC):
         C, positive_weight: the cost of a mistake, and how many times more an object's counts.
         rounds: of mining hard negatives.
         megabytes: for the negatives' features.
-        jitter: copies of each object, moved by these cells along x and y.
-        crops: how many cut-outs a round searches for parts that pass for the whole object.
         refit: once the thresholds are chosen, train on the validation images too.
         false_rate: at which the detection rate is given.
         occlusion: whether to measure it with the lower 40% covered too.
@@ -55,8 +53,6 @@ class Design(ABC):
     positive_weight: float = 1.0
     rounds: int = 3
     megabytes: float = 512
-    jitter: Sequence[Sequence[float]] = ()
-    crops: int = 0
     refit: bool = False
     false_rate: float = 1e-4
     occlusion: bool = False
@@ -199,7 +195,9 @@ class ComponentDesign(Design):
             raise InputError("The validation images hold no window of background. Add some scenes with nobody in them.")
         background = background[background.sum(1).topk(min(len(background), 20_000)).indices]
         costs = torch.cat([torch.ones_like(objects[:, 0]), -0.1 * torch.ones_like(background[:, 0])])
-        combined = components(voting.places, *fit_linear(torch.cat([objects, background]), costs))
+        combined = components(
+            voting.places, *fit_linear(torch.cat([objects, background]).clamp(min=voting.floor), costs)
+        )
 
         def curves(scores: Tensor) -> dict[str, Tensor]:
             own = scores[:, :-1, None, None]

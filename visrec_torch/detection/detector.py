@@ -1,5 +1,6 @@
 """A whole detector, from pixels to boxes."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -70,11 +71,15 @@ class Detector(nn.Module):
         self.min_height, self.max_height = float(min_height), None if max_height is None else float(max_height)
 
     def scales(self, height: int, width: int) -> list[float]:
-        """From where the flattest template is `min_height` tall, down to where none fits or all are too tall."""
-        smallest, limit = float("inf"), self.max_height
-        for size in self.sizes:
-            smallest = min(smallest, max(size[0] / width, size[1] / height, 0.0 if limit is None else size[1] / limit))
-        return scales_between(min([size[1] for size in self.sizes]) / self.min_height, smallest, self.step)
+        """Down to where no template fits. A scale finds heights within half a step, so none lies on a limit."""
+        fitting = min([max(size[0] / width, size[1] / height) for size in self.sizes])
+        flattest, limit, half = min([size[1] for size in self.sizes]), self.max_height, math.sqrt(self.step)
+        largest, smallest = flattest / self.min_height, max(fitting, 0.0 if limit is None else flattest / limit)
+        if largest < smallest:
+            return torch.jit.annotate(list[float], [])
+        if largest < smallest * self.step:
+            return [math.sqrt(largest * smallest)]
+        return scales_between(largest / half, smallest * (1.0 if smallest == fitting else half), self.step)
 
     def boxes_in(self, pyramid: Pyramid, scores: Tensor) -> dict[str, Tensor]:
         """From one image's scores `[templates, rows, columns]`."""

@@ -56,8 +56,7 @@ def clear_of_objects(scorer: Scorer, pyramid: Pyramid, scene: Scene, classes: Se
     labels = windows.new_tensor([classes.index(name) for name in scene.names])
     # A difficult box may be a crowd, and anything within it an object.
     near = (union > 0.3) | ((smaller > 0.5) & scene.difficult.to(boxes.device))
-    clear = ~(near & (scorer.labels[windows[:, 0], None] == labels)).any(1)
-    return clear & (smaller.amax(1) > 0.7) if scene.crop else clear  # around a crop's object may be others, unmarked
+    return ~(near & (scorer.labels[windows[:, 0], None] == labels)).any(1)
 
 
 @dataclass
@@ -80,10 +79,7 @@ class Examples:
             [rows.to(device) for rows in side] for side in (self.positives, self.negatives)
         )
 
-    def add_objects(
-        self, scenes: Iterable[tuple[Scene, Tensor]], mirror: bool, jitter: Sequence[Sequence[float]]
-    ) -> None:
-        """`jitter` adds copies whose box is moved by so many cells along x and y."""
+    def add_objects(self, scenes: Iterable[tuple[Scene, Tensor]], mirror: bool) -> None:
         bank = self.bank
         waiting: list[list[Tensor]] = [[] for _ in self.templates]
         found = [[rows] for rows in self.positives]
@@ -95,18 +91,11 @@ class Examples:
             waiting[number].clear()
 
         for scene, image in scenes:
-            for box, number in suited(bank, scene, self.classes, every=True):
-                cell = bank.stride * float((box[3] - box[1]) / (bank.boxes[number, 3] - bank.boxes[number, 1]))
-                views = [(image, box + cell * torch.tensor([*shift, *shift])) for shift in [(0, 0), *jitter]]
-                if mirror:
-                    flipped = image.flip(-1)
-                    views += [
-                        (flipped, torch.stack([image.shape[2] - b[2], b[1], image.shape[2] - b[0], b[3]]))
-                        for _, b in views
-                    ]
-                waiting[number] += [
-                    framed_object(bank, number, *view, (1 + bank.reach) * bank.stride) for view in views
-                ]
+            views = [(scene, image), (scene.mirrored(), image.flip(2))] if mirror else [(scene, image)]
+            for view, box, number in (
+                (i, *pair) for s, i in views for pair in suited(bank, s, self.classes, every=True)
+            ):
+                waiting[number].append(framed_object(bank, number, view, box, (1 + bank.reach) * bank.stride))
                 if len(waiting[number]) >= 64:
                     describe(number)
         for number, windows in enumerate(waiting):
@@ -123,7 +112,7 @@ class Examples:
         found = [[rows] for rows in self.negatives]
         hardness = [[rows.new_full([len(rows)], torch.inf)] for rows in self.negatives]
         for scene, image in scenes:
-            pyramid = self._pyramid(scene, image, height, generator)
+            pyramid = self._pyramid(image, height, generator)
             maps = bank.maps(pyramid.canvas)
             scores = bank.score(pyramid, maps)[0]
             if not trained:
@@ -145,14 +134,12 @@ class Examples:
         values, order = torch.cat(hardness).topk(min(self.capacity, sum(map(len, hardness))))
         return [torch.cat(rows)[order]], [values]
 
-    def _pyramid(self, scene: Scene, image: Tensor, height: float, generator: torch.Generator) -> Pyramid:
+    def _pyramid(self, image: Tensor, height: float, generator: torch.Generator) -> Pyramid:
         """Scales that start at random, so that each round sees new windows. A small scene is enlarged to hold some."""
         sizes = (self.bank.boxes[:, 2:] - self.bank.boxes[:, :2]).cpu()
         smallest = float((sizes / torch.tensor([image.shape[2], image.shape[1]])).amax(1).min())
         largest = max(float(sizes[:, 1].min()) / height, 2 * smallest)
         largest = min(largest, 4.0, (_MOST_PIXELS / image[0].numel()) ** 0.5)
-        if scene.crop:  # only parts of the object can serve
-            smallest = largest = 2.6 * float(sizes[:, 1].min() / (scene.boxes[0, 3] - scene.boxes[0, 1]))
         luck = 1.3 ** -float(torch.rand((), generator=generator, device="cpu"))
         scales = [scale * luck for scale in scales_between(largest, min(largest, smallest / luck), 1.3)]
         return build_pyramid(image[None], scales, max(24, padding_for(self.bank)))

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from visrec_torch.detection.pyramid import Pyramid, whole_windows
-from visrec_torch.tensors import hold, inner_products, tile_rows
+from visrec_torch.tensors import hold, tile_rows
 
 
 class Template(nn.Module):
@@ -29,17 +29,15 @@ class Template(nn.Module):
 
 
 class LinearTemplate(Template):
-    """One filter. A 1×1 convolution and a shifted sum is ten times as fast as convolving to one channel."""
+    """One filter. A matrix product and a shifted sum are ten times as fast as convolving to one channel."""
 
     def forward(self, maps: Tensor) -> Tensor:
         count, (height, width), (rows, columns) = maps.shape[0], maps.shape[2:], self.filters.shape[2:]
         cells = count * height * width
-        products = inner_products(self.filters[0].flatten(1).T, maps.permute(0, 2, 3, 1).flatten(0, 2)).contiguous()
-        shape = [rows, columns, count, height - rows + 1, width - columns + 1]
-        return (
-            products.as_strided(shape, [columns * cells + width, cells + 1, height * width, width, 1]).sum([0, 1])
-            + self.bias
-        )
+        products = self.filters[0].flatten(1).T @ maps.permute(0, 2, 3, 1).flatten(0, 2).T
+        places = cells - (rows - 1) * width - (columns - 1)
+        sums = products.as_strided([rows, columns, places], [columns * cells + width, cells + 1, 1]).sum(0).sum(0)
+        return sums.as_strided([count, height - rows + 1, width - columns + 1], [height * width, width, 1]) + self.bias
 
 
 def standardise(windows: Tensor) -> Tensor:

@@ -91,7 +91,7 @@ class HOG(nn.Module):
 
 
 class TexturedHOG(HOG):
-    """`HOG`, with 65 more channels for each cell, which tell objects from clutter with the same edges.
+    """`HOG` of the brightness, with 65 more channels for each cell, which tell objects from like-edged clutter.
 
     59 are the roots of its shares of local binary patterns (Wang, Han and Yan 2009). Four say how far its colour is
     from that of its neighbours, and two are its hue. All are measured on every other row.
@@ -102,12 +102,17 @@ class TexturedHOG(HOG):
         self.channels, self.lbp = 96, LBP()
 
     def describe(self, batch: Tensor) -> Tensor:
-        edges = normalise_cells(cell_histograms(batch, self.cell))
+        batch = batch.short().expand(-1, 3, -1, -1)
+        brightness = (batch[:, :1] + batch[:, 2:]).add_(batch[:, 1:2], alpha=2)  # four times over
+        edges = normalise_cells(cell_histograms(brightness, self.cell))
         count, rows, columns, cell = edges.shape[0], edges.shape[1] + 2, edges.shape[2] + 2, self.cell
         fit = [0, columns * cell - batch.shape[3], 0, rows * cell - batch.shape[2]]
-        batch = (batch if fit == [0, 0, 0, 0] else F.pad(batch, fit, "replicate")).expand(-1, 3, -1, -1)
+        if fit != [0, 0, 0, 0]:
+            batch, brightness = F.pad(batch, fit, "replicate"), F.pad(brightness, fit, "replicate")
 
-        bins = self.lbp.patterns(batch[:, 1], 2, 2).add_(torch.arange(columns * cell, device=batch.device) // cell * 59)
+        bins = self.lbp.patterns(brightness[:, 0], 7, 2).add_(
+            torch.arange(columns * cell, device=batch.device) // cell * 59
+        )
         bins = bins.view(count, rows, -1)[:, 1:-1]
         share = edges.new_full([1, 1, 1], 0.72 / (cell * cell))
         texture = edges.new_zeros(count, rows - 2, columns * 59).scatter_add_(2, bins, share.expand_as(bins))

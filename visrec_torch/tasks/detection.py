@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from visrec_torch.data.scenes import Scene, SceneSet, split_scenes
 from visrec_torch.detection import Detector
@@ -67,18 +68,14 @@ class DetectionTask(RoundTask):
     def _add_objects(self, scenes: Sequence[Scene]) -> None:
         for examples in self.examples:
             marked = loaded([scene for scene in scenes if scene.names], self.device, "Objects")
-            examples.add_objects(marked, not self.dataset.mirrored, self.design.jitter)
+            examples.add_objects(marked, not self.dataset.mirrored)
 
     def _mine_and_fit(self, scenes: Sequence[Scene], number: int) -> dict[str, float]:
         generator, design = torch.Generator().manual_seed(1000 * self.seed + number), self.design
-        crops = [scene for scene in scenes if scene.crop]
-        drawn = torch.randperm(len(crops), generator=generator)[: design.crops if number else 0].tolist()
-        searched = [scene for scene in scenes if not scene.crop] + [crops[row] for row in drawn]
+        searched = [scene for scene in scenes if not scene.crop]
         kept = 0
         for examples in self.examples:
-            images = loaded(searched, self.device, "Mining")
-            if number % 2:  # mirror images are as good as new scenes
-                images = ((scene.mirrored(), image.flip(2)) for scene, image in images)
+            images = (_varied(scene, image, number) for scene, image in loaded(searched, self.device, "Mining"))
             examples.mine(images, len(searched), self.heights[0], generator)
             kept += examples.fit(design.C, design.positive_weight)
         return {"hard_negatives": kept}
@@ -113,3 +110,10 @@ class DetectionTask(RoundTask):
         for examples, (state, negatives) in zip(self.examples, checkpoint["banks"], strict=True):
             examples.bank.load_state_dict(state)
             examples.negatives = negatives
+
+
+def _varied(scene: Scene, image: Tensor, number: int) -> tuple[Scene, Tensor]:
+    """A mirror image is as good as a new scene. So is an overturned one, where it holds no object."""
+    if not scene.names and number % 4 >= 2:
+        image = image.mT if number % 4 == 2 and max(scene.size) < 2 * min(scene.size) else image.flip(1)
+    return (scene.mirrored(), image.flip(2)) if number % 2 else (scene, image)

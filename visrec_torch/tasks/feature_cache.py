@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from visrec_torch import features
-from visrec_torch.files import cache_folder, replacing
+from visrec_torch.files import cache_folder
 from visrec_torch.storage.registry import describe
 
 LIMIT = 10 * 2**30  # bytes, beyond which the settings that were used longest ago are dropped
@@ -36,6 +36,8 @@ class FeatureCache:
             if not type(part).__module__.startswith(("visrec_torch.", "torch.")):
                 key.update(_code_of(type(part)))
         self.folder, self.device = cache_folder() / "features" / key.hexdigest()[:24], device
+        with suppress(OSError):
+            self.folder.mkdir(parents=True, exist_ok=True)
 
     def get(self, digest: str) -> Item | None:
         try:
@@ -46,8 +48,10 @@ class FeatureCache:
 
     def put(self, digest: str, item: Item) -> None:
         tensors = {"": item} if isinstance(item, Tensor) else item
-        with suppress(OSError), replacing(self.folder / digest) as temporary:  # a full disk only costs time
-            temporary.write_bytes(safetensors.torch.save({k: v.cpu().contiguous() for k, v in tensors.items()}))
+        with suppress(OSError):  # a full disk only costs time, and `get` refuses a file that is cut short
+            (self.folder / digest).write_bytes(
+                safetensors.torch.save({k: v.cpu().contiguous() for k, v in tensors.items()})
+            )
 
 
 def _code_of(kind: type) -> bytes:
