@@ -125,7 +125,8 @@ def _decoded(items: list[Any], prepare: Callable[[Tensor], Tensor]) -> Iterator[
 def _on_images(
     model: ImageClassifier | Detector, items: list[Any], threshold: float | None, on_error: OnError
 ) -> Iterator[Result]:
-    device, waiting, pixels = _device_of(model), [], 0
+    device, pixels = _device_of(model), 0
+    waiting: list[tuple[Any, Tensor]] = []
 
     def finish() -> Iterator[Result]:
         sources, images = zip(*waiting, strict=True)

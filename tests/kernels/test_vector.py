@@ -25,8 +25,9 @@ def test_values_match_scikit_learn(kernel, oracle, settings, device):
     np.testing.assert_allclose(values, oracle(x.double(), z.double(), **settings), rtol=1e-4, atol=1e-5)
 
 
-def test_rbf_keeps_its_digits_far_from_the_origin(device):
-    x = torch.randn(20, 5) + 1e4
+@pytest.mark.parametrize("width", [5, 2000])
+def test_rbf_keeps_its_digits_far_from_the_origin(width, device):
+    x = torch.randn(20, width) / width**0.5 + 1e4
     expected = (-(x[:, None] - x).double().square().sum(2)).exp()
     np.testing.assert_allclose(kernels.RBF()(x.to(device), x.to(device)).cpu(), expected, atol=1e-5)
 

@@ -118,7 +118,7 @@ def _scenes(classes: Random, rng: Random) -> SceneSet:
     count, side = 60, 176
     sizes = rng.uniform(0.5, 0.8, count)
     centres = rng.uniform(-1, 1, (count, 2)) * (1 - np.outer(sizes, [0.42, 1]))
-    figures = np.array([_figure(rng, *centre, size) for centre, size in zip(centres, sizes, strict=True)])
+    figures = np.array([_figure(rng, x, y, size) for (x, y), size in zip(centres, sizes, strict=True)])
     figures[::4, :, 0] += 9  # a quarter of the scenes are empty
     clutter = _random_ellipses(rng, (count, 70), 1.0, (0.03, 0.3))
     clutter[..., 2] /= 2

@@ -34,10 +34,10 @@ def read_frames(path: Path) -> Iterator[tuple[Frame, Tensor]]:
 
     try:
         with av.open(str(path.absolute())) as container:
-            start = None
+            start: float | None = None
             for number, frame in enumerate(container.decode(video=0)):
                 time = (
-                    number / float(container.streams.video[0].guessed_rate or 25) if frame.pts is None else frame.time
+                    number / float(container.streams.video[0].guessed_rate or 25) if frame.time is None else frame.time
                 )
                 start = time if start is None else start
                 pixels = torch.from_numpy(frame.to_ndarray(format="rgb24")).rot90(round(frame.rotation / 90))

@@ -88,6 +88,7 @@ class Bank(nn.Module):
         self.features, self.templates = features, nn.ModuleList(templates)
         self.stride, self.reach = int(features.cell), int(features.reach)  # type: ignore[arg-type]
         self.windows, device = [template.window for template in templates], templates[0].bias.device
+        self.cells = [list(template.filters.shape[2:]) for template in templates]
         self.register_buffer("boxes", torch.tensor([t.box for t in templates], device=device), persistent=False)
         self.register_buffer("labels", torch.tensor([t.label for t in templates], device=device), persistent=False)
 
@@ -108,7 +109,7 @@ class Bank(nn.Module):
         scores = maps.new_full([maps.shape[0], len(self.windows), shape[0], shape[1]], -float("inf"))
         rows = max(64, tile_rows(maps, 64 * maps.shape[0] * maps.shape[3]))
         for number, template in enumerate(self.templates):
-            height, width = template.filters.shape[2], template.filters.shape[3]
+            height, width = self.cells[number][0], self.cells[number][1]
             for top in range(0, maps.shape[2] - height + 1 if maps.shape[3] >= width else 0, rows):
                 part = template(maps[:, :, top : top + rows + height - 1])
                 scores[:, number, top : top + part.shape[1], : part.shape[2]] = part

@@ -18,7 +18,12 @@ def lift_for_distances(x: Tensor, left: bool) -> Tensor:
 def squared_distances(x: Tensor, z: Tensor) -> Tensor:
     """‖x − z‖² for all pairs. Centring on x, a model's own vectors, keeps the digits of far-off data."""
     centre = x.mean(0)
-    return inner_products(lift_for_distances(x - centre, True), lift_for_distances(z - centre, False))
+    x, z = x - centre, z - centre
+    if x.shape[1] < 1024:
+        return inner_products(lift_for_distances(x, True), lift_for_distances(z, False))
+    # Long rows cost more to copy than their distances do to go over again.
+    halves = torch.linalg.vector_norm(z, 2, 1).square() / -2
+    return inner_products(x, z, halves).mul_(-2).add_(torch.linalg.vector_norm(x, 2, 1, True).square())
 
 
 class Kernel(nn.Module):
