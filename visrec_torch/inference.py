@@ -132,7 +132,11 @@ def _on_images(
         sources, images = zip(*waiting, strict=True)
         waiting.clear()
         if isinstance(model, Detector):
-            for source, found in zip(sources, model(list(images)), strict=True):
+            try:
+                results = model(list(images))
+            except ValueError as error:  # a module that scripts can raise no class of ours
+                raise InputError(str(error)) from None
+            for source, found in zip(sources, results, strict=True):
                 yield _boxed(model, found, threshold, **_origin(source))
         else:
             for source, scores in zip(sources, model.framed_scores(list(images)).tolist(), strict=True):

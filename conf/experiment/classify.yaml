@@ -9,7 +9,7 @@ model:
   balanced: false  # true weighs each class alike, however many images it has
   folds: 5
   cache: true
-  frame: {_target_: visrec_torch.features.Frame, crop: "${oc.select:data.crop,null}", longest: 256}
+  frame: {_target_: visrec_torch.features.Frame, crop: "${oc.select:data.crop,null}", longest: 192, square: true}
   # A feature's length is its weight in the kernel.
   features:
     fine:

@@ -97,6 +97,7 @@ def test_unusable_boxes_are_counted_with_their_reasons(tmp_path):
         (read_voc, "a.xml", XML.replace("11.0", "11,0"), "a.xml has an object without four numbers"),
         (read_voc, "a.xml", XML[:-9], "a.xml is not valid XML"),
         (read_coco, "a.json", coco("a.png").replace("bbox", "box"), "'bbox' is missing"),
+        (read_coco, "a.json", coco("a.png").replace('"no"', "null"), "class without a name"),
     ],
 )
 def test_bad_labels_name_their_cause(reader, name, text, cause, tmp_path):

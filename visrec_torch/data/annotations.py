@@ -76,8 +76,7 @@ def _voc_objects(path: Path, annotation: ElementTree.Element) -> list[Marked]:
             x1, y1, x2, y2 = (float(node.findtext(f"bndbox/{edge}", "")) for edge in ("xmin", "ymin", "xmax", "ymax"))
         except ValueError:
             raise InputError(f"{path} has an object without four numbers in its bndbox.") from None
-        if not (name := node.findtext("name", "").strip()):
-            raise InputError(f"{path} has an object without a name.")
+        name = node.findtext("name", "").strip()
         difficult = node.findtext("difficult", "").strip().lower() in ("1", "true")
         objects.append((name, (min(x1, x2) - 1, min(y1, y2) - 1, max(x1, x2), max(y1, y2)), difficult))
     return objects
@@ -127,7 +126,10 @@ def read_coco(root: str | None = None) -> SceneSet:
             content = json.loads(read_text(path))
             if not (isinstance(content, dict) and {"images", "annotations"} <= content.keys()):
                 continue
-            names, objects = {str(c["id"]): str(c["name"]).strip() for c in content["categories"]}, defaultdict(list)
+            names, objects = (
+                {str(c["id"]): "" if c["name"] is None else str(c["name"]).strip() for c in content["categories"]},
+                defaultdict(list),
+            )
             for entry in content["annotations"]:
                 x, y, width, height = map(float, entry["bbox"])
                 marked = (

@@ -44,6 +44,8 @@ class Scene:
         boxes = torch.tensor([list(box) for _, box, _ in objects], dtype=torch.float32).view(-1, 4)
         if not boxes.isfinite().all():
             raise InputError(f"A box of {source} is NaN or infinite.")
+        if not all(name for name, _, _ in objects):
+            raise InputError(f"A box of {source} has a class without a name.")
         boxes = boxes.view(-1, 2, 2).sort(1).values.flatten(1)  # a box may be drawn from any corner
         difficult = torch.tensor([hard for _, _, hard in objects], dtype=torch.bool)
         return cls(source, boxes, [name for name, _, _ in objects], difficult, crop, group)

@@ -29,6 +29,8 @@ def scales_between(largest: float, smallest: float, step: float) -> list[float]:
 def build_pyramid(batch: Tensor, scales: list[float], pad: int) -> Pyramid:
     """From uint8 `[N, C, H, W]` and falling scales. Each level repeats its edge for at least `pad` pixels."""
     sizes = [[max(1, int(side * scale + 0.5)) for side in batch.shape[2:]] for scale in scales]
+    if sizes[0][0] * sizes[0][1] > 200_000_000:
+        raise ValueError("The image would grow past 200 megapixels to find objects this small. Raise min_height.")
     blocks = [[(side + 2 * pad + 7) // 8 for side in size] for size in sizes]
     shelves: list[list[int]] = []  # the top of each, and how much of its width is taken
     corners: list[list[int]] = []

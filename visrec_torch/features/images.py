@@ -93,12 +93,15 @@ class Frame(EachImage):
         crop: left, top, right and bottom, as fractions of the image. `None` keeps it whole.
         margin: how far to widen the crop on each side, as a fraction of its size, within the image.
         longest: the most pixels that a side keeps.
+        square: stretch every image to `longest` pixels both ways, so that all of them batch.
     """
 
-    def __init__(self, crop: list[float] | None = None, margin: float = 0.0, longest: int = 512) -> None:
+    def __init__(
+        self, crop: list[float] | None = None, margin: float = 0.0, longest: int = 512, square: bool = False
+    ) -> None:
         super().__init__()
         self.crop = [0.0, 0.0, 1.0, 1.0] if crop is None else [float(edge) for edge in crop]
-        self.margin, self.longest = float(margin), longest
+        self.margin, self.longest, self.square = float(margin), longest, square
         if len(self.crop) != 4 or not all(0 <= self.crop[i] < self.crop[i + 2] <= 1 for i in (0, 1)):
             raise InputError(f"A crop is [left, top, right, bottom] as fractions from 0 to 1, not {crop}.")
         # In millionths, because torch.export can follow sizes only through whole numbers.
@@ -118,6 +121,8 @@ class Frame(EachImage):
 
     def change(self, image: Tensor) -> Tensor:
         image = self.cut(image)
+        if self.square:
+            return resize(image, self.longest, self.longest)
         height, width = image.shape[2], image.shape[3]
         longest = larger(larger(height, width), self.longest)
         return resize(image, larger(1, height * self.longest // longest), larger(1, width * self.longest // longest))

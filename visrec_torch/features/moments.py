@@ -55,7 +55,7 @@ class SIFTMoments(nn.Module):
     def forward(self, images: Images) -> Tensor:
         moments: list[Tensor] = []
         down, across = self.grids[-1][0], self.grids[-1][1]
-        for batch in batches(images, 10_000 * self.sift.lattice * self.sift.lattice):
+        for batch in batches(images, 20_000 * self.sift.lattice * self.sift.lattice):
             grid = self.sift.grid(grey(batch))
             count, height, width = grid.shape[0], grid.shape[1] // down, grid.shape[2] // across
             if height * width == 0:

@@ -113,7 +113,8 @@ def mistakes(outcome: Outcome, count: int = 24) -> Iterator[Block]:
     for place in wrong[shortfall.argsort(descending=True, stable=True)[:count]]:
         row = int(outcome.rows[place])
         caption = f"{outcome.dataset.targets[row]}, taken for {classes[answers[place]]}"
-        block.add_picture(framed(outcome, row), f"{caption}\n{outcome.dataset.label_of(row)}")
+        picture = outcome.model.frame.cut(outcome.dataset.load(row)[None])[0]
+        block.add_picture(picture, f"{caption}\n{outcome.dataset.label_of(row)}")
     yield block
 
 
