@@ -50,6 +50,27 @@ def sample_run(tmp_path_factory):
 
 
 @pytest.fixture
+def stopped(tmp_path, monkeypatch):
+    """Leaves in `tmp_path` a run that failed in its third round. Gives the list of rounds begun, which goes on."""
+
+    def stop(experiment, task_class):
+        real, rounds = task_class.run_round, []
+
+        def fail_once(task, number):
+            rounds.append(number)
+            if rounds == [0, 1, 2]:
+                raise OSError("disk full")
+            return real(task, number)
+
+        monkeypatch.setattr(task_class, "run_round", fail_once)
+        with pytest.raises(OSError, match="disk full"):
+            visrec_torch.train(experiment, output_dir=tmp_path)
+        return rounds
+
+    return stop
+
+
+@pytest.fixture
 def photos(tmp_path):
     """Two classes of noisy ramps, in mixed sizes, under a name that Hydra's grammar would trip on."""
     root, rng = tmp_path / "my photos, [é] (1)", np.random.default_rng(0)

@@ -61,18 +61,8 @@ def test_heights_bound_the_search(sample_run):
         visrec_torch.load(folder, min_height=90, max_height=50)
 
 
-def test_mining_resumes_to_the_same_detector(sample_run, tmp_path, monkeypatch):
-    expected, real, rounds = sample_run("hog_detector").model, DetectionTask.run_round, []
-
-    def fail_once(task, number):
-        rounds.append(number)
-        if rounds == [0, 1, 2]:
-            raise OSError("disk full")
-        return real(task, number)
-
-    monkeypatch.setattr(DetectionTask, "run_round", fail_once)
-    with pytest.raises(OSError, match="disk full"):
-        visrec_torch.train("hog_detector", output_dir=tmp_path)
+def test_mining_resumes_to_the_same_detector(sample_run, tmp_path, stopped):
+    expected, rounds = sample_run("hog_detector").model, stopped("hog_detector", DetectionTask)
     resumed = visrec_torch.train("hog_detector", output_dir=tmp_path).model
     assert rounds == [0, 1, 2, 2, 3, 4]
     torch.testing.assert_close(resumed.state_dict(), expected.state_dict(), atol=1e-4, rtol=0)

@@ -49,18 +49,8 @@ def test_a_users_folder_from_training_to_prediction(photos, tmp_path):
     assert results.plot().width == 4 * results[0].plot().width
 
 
-def test_a_stopped_run_resumes_to_the_same_result(sample_run, tmp_path, monkeypatch):
-    expected, real, rounds = sample_run("svm").metrics, ClassificationTask.run_round, []
-
-    def fail_once(task, number):
-        rounds.append(number)
-        if rounds == [0, 1, 2]:
-            raise OSError("disk full")
-        return real(task, number)
-
-    monkeypatch.setattr(ClassificationTask, "run_round", fail_once)
-    with pytest.raises(OSError, match="disk full"):
-        visrec_torch.train("svm", output_dir=tmp_path)
+def test_a_stopped_run_resumes_to_the_same_result(sample_run, tmp_path, stopped):
+    expected, rounds = sample_run("svm").metrics, stopped("svm", ClassificationTask)
     for _ in range(2):
         assert visrec_torch.train("svm", output_dir=tmp_path).metrics == expected
     assert rounds == [0, 1, 2, 2, 3, 4, 5]

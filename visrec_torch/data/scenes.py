@@ -165,7 +165,7 @@ class SceneSet:
 
         train, test = ([s for s in map(tidy, part) if s.names or not s.crop] for part in (self.train, self.test))
         notes = [f"{count} boxes are not used: {reason}." for reason, count in reasons.items() if count]
-        return replace(self, train=train, test=test, notes=self.notes + notes)
+        return replace(self, train=train, test=test, notes=list(dict.fromkeys(self.notes + notes)))
 
     def summary(self) -> list[str]:
         counts = Counter(name for scene in self.train + self.test for name in scene.names)

@@ -55,7 +55,7 @@ def write_video(path: Path, frames: Iterable[tuple[float, Image.Image]]) -> None
         stream.codec_context.time_base = Fraction(1, 1000)
         for time, picture in frames:
             if last < 0:
-                stream.width, stream.height = (side + side % 2 for side in picture.size)
+                stream.codec_context.width, stream.codec_context.height = (side + side % 2 for side in picture.size)
             frame = av.VideoFrame.from_image(picture)
             frame.pts = last = max(last + 1, round(1000 * time))
             container.mux(stream.encode(frame))

@@ -55,7 +55,7 @@ class Detector(nn.Module):
         if not step > 1.005:
             raise InputError(f"The step between scales must be above 1.005, not {step}.")
         self.step, self.overlap, self.floor = float(step), float(overlap), float(floor)
-        self.sizes: list[list[float]] = (scorer.boxes[:, 2:] - scorer.boxes[:, :2]).tolist()
+        self.sizes = (scorer.boxes[:, 2:] - scorer.boxes[:, :2]).tolist()
         hold(self, thresholds=thresholds)
         self.search(min_height, max_height)
 

@@ -12,6 +12,7 @@ from visrec_torch.detection import Components, Detector
 from visrec_torch.detection.designs import Methods, usable_boxes
 from visrec_torch.detection.mining import Scorer, loaded
 from visrec_torch.metrics import AveragePrecision, DetectionRate
+from visrec_torch.progress import say
 
 FALSE_RATES = torch.logspace(-5, -1, 41, dtype=torch.float64)
 
@@ -108,6 +109,8 @@ def measure_detector(
     }
     whole = [scene for scene in scenes if not scene.crop]
     measured.add_boxes(detector, whole, dataset.rule)
+    if not measured.metrics:
+        say("There is no test figure: the test images lack objects or background. Add more images.")
     matching = {"voc07": "VOC's rule, at 11 points", "voc": "VOC's rule, at all points", "uiuc": "UIUC's rule"}
     protocol = f"Tested on {len(scenes)} images." + (
         f" AP is by {matching[dataset.rule]}." if measured.precision else ""

@@ -46,7 +46,8 @@ class Robustness:
         names = ["clean", *(name for table in self.tables.values() for name in table)]
         for name in track(names, "Corruptions", len(names)):
             model = models[size[0] if (size := re.search(r"size_\d+", name)) else self.method]
-            corrupt = Corruption.named(name, zlib.crc32(f"{seed} {name}".encode()))
+            spoilt = re.sub(r"size_\d+_?", "", name)  # every size sees the same views
+            corrupt = Corruption.named(name, zlib.crc32(f"{seed} {spoilt}".encode()))
             features = torch.cat([model.features(corrupt(batch)) for batch in views])
             if not hardest:
                 metrics[f"error/{name}"] = float((model.head(features).argmax(1) != labels).double().mean())
