@@ -6,6 +6,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from sklearn.base import clone
 from sklearn.cluster import KMeans
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
 from sklearn.ensemble import BaggingClassifier
@@ -40,7 +41,7 @@ shrinkages = [0.03, 0.2, 0.5, 0.8]
 searches = {  # an estimator, its grid and how many inner folds try it
     "svm_rbf": (SVC(), {"C": [0.3, 1, 3, 10, 30, 100], "gamma": unit * 2.0 ** np.arange(-2, 3)}, 5),
     "svm_cubic": (SVC(kernel="poly", coef0=1), {"C": [0.1, 0.3, 1, 3], "gamma": [unit, 4 * unit]}, 5),
-    "ensemble_rbf": (BaggingClassifier(network, 18), {}, 1),
+    "ensemble_rbf": (BaggingClassifier(clone(network).set_params(kmeans__n_clusters=300), 8), {}, 1),
     "classical_rbf": (network, {"kmeans__n_clusters": [50, 100, 200], "ridgeclassifier__alpha": [0.01, 0.1]}, 1),
     "quadratic": (QuadraticDiscriminantAnalysis(), {"reg_param": shrinkages}, 2),
     "fisher": (LinearDiscriminantAnalysis("lsqr"), {"shrinkage": shrinkages}, 2),

@@ -23,7 +23,7 @@ model:
       learner: {_target_: visrec_torch.classifiers.SVMLearner, kernel: cubic, Cs: [0.3, 1, 3, 10], gammas: [1, 4]}
     ensemble_rbf:
       title: Large ensemble of RBF networks
-      learner: {_target_: visrec_torch.classifiers.RadialLearner, members: 18}
+      learner: {_target_: visrec_torch.classifiers.RadialLearner, members: 8, sizes: [200, 400], gammas: [1, 2]}
     classical_rbf:
       title: Classical RBF network
       learner: {_target_: visrec_torch.classifiers.RadialLearner}
