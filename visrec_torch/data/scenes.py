@@ -74,8 +74,8 @@ class Scene:
         x1, y1, x2, y2 = self.boxes.T
         return replace(self, boxes=torch.stack([self.size[0] - x2, y1, self.size[0] - x1, y2], 1))
 
-    def only(self, rows: Sequence[int]) -> "Scene":
-        rows = list(rows)
+    def only(self, classes: set[str]) -> "Scene":
+        rows = [row for row, name in enumerate(self.names) if name in classes]
         return replace(
             self, boxes=self.boxes[rows], names=[self.names[row] for row in rows], difficult=self.difficult[rows]
         )
@@ -153,7 +153,7 @@ class SceneSet:
         reasons: Counter[str] = Counter()
 
         def tidy(scene: Scene) -> Scene:
-            scene = scene.only([row for row, name in enumerate(scene.names) if name in wanted])
+            scene = scene.only(wanted)
             if scene.names and self.rule != "uiuc":  # its rule goes by the corner, which may lie outside
                 inside = scene.boxes.clamp(min=0).minimum(torch.tensor(scene.size * 2))
                 small, lost = ((b[:, 2:] - b[:, :2]).amin(1) < SMALLEST_SIDE for b in (scene.boxes, inside))

@@ -33,6 +33,7 @@ class Components(nn.Module):
         self.bank, self.window, self.box = bank, list(window), [float(edge) for edge in box]
         self.floor = -1.0  # beyond its SVM's margin a component is simply absent, and counts against no further
         self.stride, self.windows = 8, [self.window]
+        self.box_list, self.label_list = [self.box], bank.label_list[:1]
         hold(self, places=places, weights=weights, bias=bias)
         self.register_buffer("boxes", bias.new_tensor([self.box]), persistent=False)
         self.register_buffer("labels", bank.labels[:1].clone(), persistent=False)

@@ -18,7 +18,8 @@ from visrec_torch.tensors import hold
 def padding_for(scorer: Bank | Components) -> int:
     """Enough for a window's context, its features' border and an object that is cut off by a cell."""
     sizes = torch.tensor(scorer.windows, device="cpu").flip(1)
-    context = torch.cat([scorer.boxes[:, :2].cpu(), sizes - scorer.boxes[:, 2:].cpu()])
+    boxes = torch.tensor(scorer.box_list, device="cpu")
+    context = torch.cat([boxes[:, :2], sizes - boxes[:, 2:]])
     return 8 * int((context.max().clamp(min=0) / 8).ceil()) + 16
 
 

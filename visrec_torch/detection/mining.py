@@ -28,7 +28,7 @@ def loaded(scenes: Sequence[Scene], device: torch.device, description: str) -> I
 
 def suited(scorer: Scorer, scene: Scene, classes: Sequence[str], every: bool = False) -> Iterator[tuple[Tensor, int]]:
     """Each usable box with the template of its class that is nearest in shape or, with `every`, with all of them."""
-    boxes, labels = scorer.boxes.cpu(), scorer.labels.cpu()
+    boxes, labels = scene.boxes.new_tensor(scorer.box_list), scene.boxes.new_tensor(scorer.label_list)
     shapes = ((boxes[:, 2] - boxes[:, 0]) / (boxes[:, 3] - boxes[:, 1])).log()
     for box, name, difficult in zip(scene.boxes, scene.names, scene.difficult, strict=True):
         if not difficult:
@@ -42,7 +42,7 @@ def suited(scorer: Scorer, scene: Scene, classes: Sequence[str], every: bool = F
 def framed_object(scorer: Scorer, template: int, image: Tensor, box: Tensor, margin: int) -> Tensor:
     """The template's window around an object, with `margin` more pixels on each side."""
     height, width = scorer.windows[template]
-    return cut(image, box, scorer.boxes[template].cpu() + margin, height + 2 * margin, width + 2 * margin)
+    return cut(image, box, box.new_tensor(scorer.box_list[template]) + margin, height + 2 * margin, width + 2 * margin)
 
 
 def clear_of_objects(scorer: Scorer, pyramid: Pyramid, scene: Scene, classes: Sequence[str], windows: Tensor) -> Tensor:
@@ -71,6 +71,8 @@ class Examples:
         self.templates = [template for template in self.bank.templates if isinstance(template, Template)]
         self.positives = [template.filters.new_zeros(0, template.filters[0].numel()) for template in self.templates]
         self.negatives = list(self.positives)
+        boxes = torch.tensor(self.bank.box_list, device="cpu")
+        self.sizes, self.pad = boxes[:, 2:] - boxes[:, :2], max(24, padding_for(self.bank))
         self.capacity = max(16, self.budget // sum(4 * rows.shape[1] for rows in self.positives))
 
     def to(self, device: torch.device) -> None:
@@ -136,13 +138,12 @@ class Examples:
 
     def _pyramid(self, image: Tensor, height: float, generator: torch.Generator) -> Pyramid:
         """Scales that start at random, so that each round sees new windows. A small scene is enlarged to hold some."""
-        sizes = (self.bank.boxes[:, 2:] - self.bank.boxes[:, :2]).cpu()
-        smallest = float((sizes / torch.tensor([image.shape[2], image.shape[1]])).amax(1).min())
-        largest = max(float(sizes[:, 1].min()) / height, 2 * smallest)
+        smallest = float((self.sizes / torch.tensor([image.shape[2], image.shape[1]])).amax(1).min())
+        largest = max(float(self.sizes[:, 1].min()) / height, 2 * smallest)
         largest = min(largest, 4.0, (_MOST_PIXELS / image[0].numel()) ** 0.5)
         luck = 1.3 ** -float(torch.rand((), generator=generator, device="cpu"))
         scales = [scale * luck for scale in scales_between(largest, min(largest, smallest / luck), 1.3)]
-        return build_pyramid(image[None], scales, max(24, padding_for(self.bank)))
+        return build_pyramid(image[None], scales, self.pad)
 
     def fit(self, cost: float, positive_weight: float) -> int:
         """Train each template, drop the negatives that no longer matter, and return how many are left."""

@@ -76,7 +76,8 @@ class Bank(nn.Module):
     """Templates on one kind of feature: a pyramid to scores `[N, templates, rows, columns]`.
 
     A window that is not within one level scores −∞. This is the form of every scorer: each also has a `stride`,
-    and for each template a row of `windows` (height, width), of `boxes` and of `labels`.
+    and for each template a row of `windows` (height, width), of `boxes` and of `labels`. `box_list` and
+    `label_list` hold the last two for loops in Python, which must not wait on the device.
     """
 
     boxes: Tensor
@@ -89,8 +90,9 @@ class Bank(nn.Module):
         self.stride, self.reach = int(features.cell), int(features.reach)  # type: ignore[arg-type]
         self.windows, device = [template.window for template in templates], templates[0].bias.device
         self.cells = [list(template.filters.shape[2:]) for template in templates]
-        self.register_buffer("boxes", torch.tensor([t.box for t in templates], device=device), persistent=False)
-        self.register_buffer("labels", torch.tensor([t.label for t in templates], device=device), persistent=False)
+        self.box_list, self.label_list = [t.box for t in templates], [t.label for t in templates]
+        self.register_buffer("boxes", torch.tensor(self.box_list, device=device), persistent=False)
+        self.register_buffer("labels", torch.tensor(self.label_list, device=device), persistent=False)
 
     def maps(self, canvas: Tensor) -> Tensor:
         """The features, computed in strips that stay in cache."""

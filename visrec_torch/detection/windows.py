@@ -55,12 +55,12 @@ class WindowScores:
 
     def on_background(self, scenes: Sequence[Scene], largest: float = 1.0) -> Tensor:
         """`[windows, M]` for all that lie within a scene and clear of its objects, from the scale `largest` down."""
-        scorer, scores = self.scorer, []
+        scorer, pad, scores = self.scorer, padding_for(self.scorer), []
         sizes = scorer.boxes.new_tensor(scorer.windows).flip(1)
         for scene, image in loaded([scene for scene in scenes if not scene.crop], sizes.device, "Background"):
             smallest = min(largest, float((sizes / sizes.new_tensor(scene.size)).amax(1).min()))
             scales = [largest / STEP**level for level in range(len(scales_between(largest, smallest, STEP)))]
-            pyramid = self._pyramid(image[None], scales, padding_for(scorer))
+            pyramid = self._pyramid(image[None], scales, pad)
             every = self.score(pyramid)[0]
             windows = every.isfinite().all(0).nonzero()
             levels, corners = locate(pyramid, scorer.stride, windows[:, 1], windows[:, 2])

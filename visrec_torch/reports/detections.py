@@ -112,7 +112,7 @@ def failures(outcome: DetectionOutcome, count: int = 18) -> Iterator[Block]:
     model, false, missed = outcome.model, [], []
     for scene, found in outcome.measured.found:
         for label, name in enumerate(model.classes):
-            truth = scene.only([row for row, own in enumerate(scene.names) if own == name])
+            truth = scene.only({name})
             boxes, scores = (found[key][found["labels"] == label] for key in ("boxes", "scores"))
             wrong = match(boxes, truth.boxes, truth.difficult, outcome.dataset.rule)[0] == 0
             false += [

@@ -35,11 +35,10 @@ class Measured:
 
     def add_rates(self, methods: Methods, scenes: Sequence[Scene], false_rate: float, occlusion: bool) -> None:
         """`detection_rate/NAME` and `detection_rate_occluded/NAME`, where the scenes have objects and background."""
-        background = methods.windows.on_background(scenes).cpu()
+        background = methods.windows.on_background(scenes)
         if len(background) == 0 or len(usable_boxes(scenes)) == 0:
             return
-        device = methods.windows.scorer.boxes.device
-        self.metrics["background_windows"], negatives = len(background), methods.curves(background.to(device))
+        self.metrics["background_windows"], negatives = len(background), methods.curves(background)
         for key, covered in [("detection_rate", False), ("detection_rate_occluded", True)][: 1 + occlusion]:
             for name, objects in methods.curves(methods.windows.on_objects(scenes, covered)[0]).items():
                 rate, scores = DetectionRate(false_rate), torch.cat([objects, negatives[name]]).cpu()
@@ -60,7 +59,7 @@ class Measured:
             found = {key: value.cpu() for key, value in detector([image])[0].items()}
             self.found.append((scene, found))
             for label, name in enumerate(detector.classes):
-                truth = scene.only([row for row, own in enumerate(scene.names) if own == name])
+                truth = scene.only({name})
                 own = {key: value[found["labels"] == label] for key, value in found.items()}
                 self.precision[name].update(own, {"boxes": truth.boxes, "difficult": truth.difficult})
         if len(usable_boxes(crops := [scene for scene in scenes if scene.crop])):
