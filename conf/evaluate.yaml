@@ -6,6 +6,7 @@ defaults:
   - override hydra/job_logging: none
 
 checkpoint: ???
+load: {min_height: null, max_height: null, exact: false, viewpoints: null}  # as for visrec_torch.load
 name: evaluate
 title: Evaluation of a saved model
 sample: null
@@ -16,7 +17,10 @@ report:
   mistakes: {_target_: visrec_torch.reports.sections.mistakes}
 detection_report:
   results: {_target_: visrec_torch.reports.detections.results}
+  viewpoints: {_target_: visrec_torch.reports.parts.viewpoints}
   templates: {_target_: visrec_torch.reports.detections.templates}
   curves: {_target_: visrec_torch.reports.detections.curves}
   components: {_target_: visrec_torch.reports.detections.component_boxes}
+  filters: {_target_: visrec_torch.reports.parts.filters}
+  parts: {_target_: visrec_torch.reports.parts.detections}
   failures: {_target_: visrec_torch.reports.detections.failures}

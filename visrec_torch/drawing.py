@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from PIL import Image, ImageDraw
 
+PART_COLOUR = "#30a0ff"
+
 
 def draw_boxes(
     picture: Image.Image, boxes: Sequence[Sequence[float]], texts: Sequence[str] = (), colour: str = "#00e060"

@@ -15,7 +15,7 @@ from visrec_torch.classifiers import ImageClassifier, VectorClassifier
 from visrec_torch.data.images import SUFFIXES, as_image, find_files, in_threads, to_pil
 from visrec_torch.data.vectors import read_libsvm_rows
 from visrec_torch.data.video import VIDEO_SUFFIXES, Frame, read_frames, write_video
-from visrec_torch.detection import Detector
+from visrec_torch.detection import BoxFinder
 from visrec_torch.errors import InputError
 from visrec_torch.predictions import Detections, Prediction, Predictions, Result
 from visrec_torch.progress import meter
@@ -43,7 +43,7 @@ def predict(
     with torch.no_grad():
         if isinstance(model, VectorClassifier):
             return Predictions(_on_rows(model, source, threshold))
-        if isinstance(model, ImageClassifier | Detector):
+        if isinstance(model, ImageClassifier | BoxFinder):
             return Predictions(_on_images(model, list(_expand(source)), threshold, on_error))
     raise InputError(f"predict needs a whole classifier or detector, not a {type(model).__name__}. Call that directly.")
 
@@ -64,7 +64,7 @@ def _labelled(classes: list[str], scores: list[float], threshold: float | None, 
     return Prediction(label=label, score=best, scores=dict(zip(classes, scores, strict=True)), **origin)
 
 
-def _boxed(model: Detector, found: dict[str, Tensor], threshold: float | None, **origin: Any) -> Detections:
+def _boxed(model: BoxFinder, found: dict[str, Tensor], threshold: float | None, **origin: Any) -> Detections:
     kept = found["scores"] >= (model.thresholds[found["labels"]] if threshold is None else threshold)
     boxes, scores, labels = (found[key][kept].tolist() for key in ("boxes", "scores", "labels"))
     return Detections(boxes=boxes, scores=scores, labels=[model.classes[label] for label in labels], **origin)
@@ -123,7 +123,7 @@ def _decoded(items: list[Any], prepare: Callable[[Tensor], Tensor]) -> Iterator[
 
 
 def _on_images(
-    model: ImageClassifier | Detector, items: list[Any], threshold: float | None, on_error: OnError
+    model: ImageClassifier | BoxFinder, items: list[Any], threshold: float | None, on_error: OnError
 ) -> Iterator[Result]:
     device, pixels = _device_of(model), 0
     waiting: list[tuple[Any, Tensor]] = []
@@ -131,7 +131,7 @@ def _on_images(
     def finish() -> Iterator[Result]:
         sources, images = zip(*waiting, strict=True)
         waiting.clear()
-        if isinstance(model, Detector):
+        if isinstance(model, BoxFinder):
             try:
                 results = model(list(images))
             except ValueError as error:  # a module that scripts can raise no class of ours
@@ -143,7 +143,7 @@ def _on_images(
                 yield _labelled(model.classes, scores, threshold, **_origin(source))
 
     def prepare(image: Tensor) -> Tensor:
-        return image if isinstance(model, Detector) else model.frame.change(image[None])[0]
+        return image if isinstance(model, BoxFinder) else model.frame.change(image[None])[0]
 
     with meter("Predicting", None if any(map(_is_video, items)) else len(items)) as show:
         for done, (source, image) in enumerate(_decoded(items, prepare)):

@@ -53,6 +53,14 @@ def inner_products(x: Tensor, z: Tensor, offsets: Tensor | None = None) -> Tenso
     return F.linear(x, z, offsets)
 
 
+def convolve(maps: Tensor, filters: Tensor, groups: int = 1) -> Tensor:
+    """`conv2d` with the channels last. Only this form can refuse cuDNN's TF32 from inside TorchScript."""
+    maps = maps.contiguous(memory_format=torch.channels_last)
+    return torch._convolution(
+        maps, filters, None, [1, 1], [0, 0], [1, 1], False, [0, 0], groups, False, False, True, False
+    )
+
+
 def tile_rows(like: Tensor, width: int) -> int:
     """How many rows of `width` values a temporary should have on the device of `like`.
 

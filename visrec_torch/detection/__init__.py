@@ -1,7 +1,18 @@
 """Sliding-window detectors: a pyramid, a scorer of all its windows, and suppression."""
 
 from visrec_torch.detection.components import Components
-from visrec_torch.detection.detector import Detector
+from visrec_torch.detection.detector import BoxFinder, Detector
+from visrec_torch.detection.parts.detector import PartDetector
+from visrec_torch.detection.parts.model import PartModel
 from visrec_torch.detection.templates import Bank, LinearTemplate, QuadraticTemplate
 
-__all__ = ["Bank", "Components", "Detector", "LinearTemplate", "QuadraticTemplate"]
+__all__ = [
+    "Bank",
+    "BoxFinder",
+    "Components",
+    "Detector",
+    "LinearTemplate",
+    "PartDetector",
+    "PartModel",
+    "QuadraticTemplate",
+]

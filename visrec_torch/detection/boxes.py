@@ -4,6 +4,11 @@ import torch
 from torch import Tensor
 
 
+def clipped(boxes: Tensor, size: Tensor) -> Tensor:
+    """Within an image of this width and height."""
+    return boxes.clamp(min=0.0).minimum(size.tile([2]))
+
+
 def overlaps(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     """`[A, B]` intersections: over the union, and over the smaller area."""
     a, b = first.T.contiguous()[:, :, None], second.T.contiguous()[:, None]

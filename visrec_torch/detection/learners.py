@@ -14,14 +14,12 @@ from visrec_torch.sparse import SparseRows
 from visrec_torch.tensors import inner_products
 
 
-def fit_linear(x: Tensor, costs: Tensor) -> tuple[Tensor, Tensor]:
+def fit_linear(x: Tensor, costs: Tensor, tolerance: float = 1e-3) -> tuple[Tensor, Tensor]:
     """Weights and a bias, by the hinge loss. `costs` is each row's side times its C."""
+    x = x.to(torch.float32, copy=True)
     mean, constant = x.mean(0), 10.0  # so that the bias is next to free
-    found = (
-        solve_primal(make_design(x - mean, constant, float(costs.abs().max())), costs[None], False, 1e-3)
-        .weights[0]
-        .float()
-    )
+    design = make_design(x.sub_(mean), constant, float(costs.abs().max()))
+    found = solve_primal(design, costs[None], False, tolerance).weights[0].float()
     return found[:-1], constant * found[-1] - found[:-1] @ mean
 
 

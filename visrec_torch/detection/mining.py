@@ -17,7 +17,7 @@ from visrec_torch.detection.templates import Bank, Template, peaks
 from visrec_torch.progress import track
 
 Scorer = Bank | Components
-_MARGIN = -1.05  # windows that score less do not shape an SVM
+MARGIN = -1.05  # windows that score less do not shape an SVM
 _MOST_PIXELS = 2_000_000  # of a level that is mined
 
 
@@ -45,6 +45,12 @@ def framed_object(scorer: Scorer, template: int, image: Tensor, box: Tensor, mar
     return cut(image, box, box.new_tensor(scorer.box_list[template]) + margin, height + 2 * margin, width + 2 * margin)
 
 
+def near_objects(boxes: Tensor, scene: Scene) -> Tensor:
+    """`[K, objects]`: too near to be a negative. A difficult box may be a crowd, and anything within it an object."""
+    union, smaller = overlaps(boxes, scene.boxes.to(boxes))
+    return (union > 0.3) | ((smaller > 0.5) & scene.difficult.to(boxes.device))
+
+
 def clear_of_objects(scorer: Scorer, pyramid: Pyramid, scene: Scene, classes: Sequence[str], windows: Tensor) -> Tensor:
     """Which `windows` `[K, 3]` (template, row, column) are plainly not an object of their class."""
     if len(scene.boxes) == 0:
@@ -52,11 +58,8 @@ def clear_of_objects(scorer: Scorer, pyramid: Pyramid, scene: Scene, classes: Se
     boxes = to_input(
         pyramid, *locate(pyramid, scorer.stride, windows[:, 1], windows[:, 2]), scorer.boxes[windows[:, 0]]
     )
-    union, smaller = overlaps(boxes, scene.boxes.to(boxes))
     labels = windows.new_tensor([classes.index(name) for name in scene.names])
-    # A difficult box may be a crowd, and anything within it an object.
-    near = (union > 0.3) | ((smaller > 0.5) & scene.difficult.to(boxes.device))
-    return ~(near & (scorer.labels[windows[:, 0], None] == labels)).any(1)
+    return ~(near_objects(boxes, scene) & (scorer.labels[windows[:, 0], None] == labels)).any(1)
 
 
 @dataclass
@@ -119,7 +122,7 @@ class Examples:
             scores = bank.score(pyramid, maps)[0]
             if not trained:
                 scores += torch.rand(scores.shape, generator=generator, device="cpu").to(scores)
-            windows = peaks(scores, _MARGIN)
+            windows = peaks(scores, MARGIN)
             windows = windows[clear_of_objects(bank, pyramid, scene, self.classes, windows)]
             for number, template in enumerate(self.templates):
                 _, rows, columns = windows[windows[:, 0] == number].T
@@ -153,6 +156,6 @@ class Examples:
                 [torch.full_like(positives[:, 0], positive_weight), -torch.ones_like(negatives[:, 0])]
             )
             scores = fit_template(template, torch.cat([positives, negatives]), costs)[len(positives) :]
-            count = max(int((scores > _MARGIN - 0.1).sum()), min(len(scores), 50))
+            count = max(int((scores > MARGIN - 0.1).sum()), min(len(scores), 50))
             self.negatives[number] = negatives[scores.topk(min(count, self.capacity * 3 // 4)).indices]
         return sum(map(len, self.negatives))

@@ -16,6 +16,9 @@ class Pyramid(NamedTuple):
     origins: Tensor  # [L, 2]: x and y on the canvas of each level's first pixel
     scales: Tensor  # [L, 2]: along x and y
     size: Tensor  # the input's width and height
+    places: list[
+        list[int]
+    ]  # each level's x, y, height and width on the canvas, for loops that must not wait on a device
 
 
 def scales_between(largest: float, smallest: float, step: float) -> list[float]:
@@ -26,12 +29,8 @@ def scales_between(largest: float, smallest: float, step: float) -> list[float]:
     return [largest * (smallest / largest) ** (level / max(1, count)) for level in range(count + 1)]
 
 
-def build_pyramid(batch: Tensor, scales: list[float], pad: int) -> Pyramid:
-    """From uint8 `[N, C, H, W]` and falling scales. Each level repeats its edge for at least `pad` pixels."""
-    sizes = [[max(1, int(side * scale + 0.5)) for side in batch.shape[2:]] for scale in scales]
-    if sizes[0][0] * sizes[0][1] > 200_000_000:
-        raise ValueError("The image would grow past 200 megapixels to find objects this small. Raise min_height.")
-    blocks = [[(side + 2 * pad + 7) // 8 for side in size] for size in sizes]
+def pack(blocks: list[list[int]]) -> tuple[list[list[int]], int, int]:
+    """Shelves for blocks of falling height and width: the left and top of each, and the whole height and width."""
     shelves: list[list[int]] = []  # the top of each, and how much of its width is taken
     corners: list[list[int]] = []
     height, width = 0, blocks[0][1]
@@ -45,7 +44,16 @@ def build_pyramid(batch: Tensor, scales: list[float], pad: int) -> Pyramid:
             height += block[0]
         corners.append([shelves[free][1], shelves[free][0]])
         shelves[free][1] += block[1]
+    return corners, height, width
 
+
+def build_pyramid(batch: Tensor, scales: list[float], pad: int) -> Pyramid:
+    """From uint8 `[N, C, H, W]` and falling scales. Each level repeats its edge for at least `pad` pixels."""
+    sizes = [[max(1, int(side * scale + 0.5)) for side in batch.shape[2:]] for scale in scales]
+    if sizes[0][0] * sizes[0][1] > 200_000_000:
+        raise ValueError("The image would grow past 200 megapixels to find objects this small. Raise min_height.")
+    blocks = [[(side + 2 * pad + 7) // 8 for side in size] for size in sizes]
+    corners, height, width = pack(blocks)
     canvas = batch.new_zeros(batch.shape[0], batch.shape[1], 8 * height, 8 * width)
     owner = torch.full([height, width], -1, device=batch.device)
     levels, source, used = torch.jit.annotate(list[Tensor], []), batch, 0
@@ -61,7 +69,8 @@ def build_pyramid(batch: Tensor, scales: list[float], pad: int) -> Pyramid:
         owner[top : top + rows, left : left + columns] = level
     table = torch.tensor(corners + sizes + [batch.shape[2:]], device=batch.device).float()
     origins, size = 8 * table[: len(scales)] + pad, table[-1].flip(0)
-    return Pyramid(canvas, owner, origins, table[len(scales) : -1].flip(1) / size, size)
+    places = [[8 * corners[i][0] + pad, 8 * corners[i][1] + pad] + sizes[i] for i in range(len(scales))]
+    return Pyramid(canvas, owner, origins, table[len(scales) : -1].flip(1) / size, size, places)
 
 
 def whole_windows(pyramid: Pyramid, stride: int, height: int, width: int, shape: list[int]) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from visrec_torch.detection.pyramid import Pyramid, whole_windows
-from visrec_torch.tensors import hold, tile_rows
+from visrec_torch.tensors import convolve, hold, tile_rows
 
 
 class Template(nn.Module):
@@ -61,12 +61,8 @@ class QuadraticTemplate(Template):
         hold(self, gains=gains)
 
     def forward(self, maps: Tensor) -> Tensor:
-        maps = (maps - 1).contiguous(memory_format=torch.channels_last)  # near the mean, which keeps digits
-        # Only this form of convolution can refuse cuDNN's TF32 from inside TorchScript.
-        sums = torch._convolution(
-            maps, self.filters, None, [1, 1], [0, 0], [1, 1], False, [0, 0], 1, False, False, True, False
-        )
-        sums, (rows, columns) = sums.permute(0, 2, 3, 1), self.filters.shape[2:]
+        maps = maps - 1  # near the mean, which keeps digits
+        sums, (rows, columns) = convolve(maps, self.filters).permute(0, 2, 3, 1), self.filters.shape[2:]
         squares = maps.square().sum(1).unfold(1, rows, 1).sum(3).unfold(2, columns, 1).sum(3)
         energy = (squares - sums[..., 0].square() / self.filters[0].numel()).clamp(min=0.0) + 1
         return (sums[..., 2:].square() @ self.gains) / energy + sums[..., 1] * energy.rsqrt() + self.bias

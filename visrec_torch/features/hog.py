@@ -35,17 +35,16 @@ def cell_histograms(batch: Tensor, cell: int) -> Tensor:
     if fit != [0, 0, 0, 0]:
         lengths, directions = F.pad(lengths, fit, "replicate"), F.pad(directions, fit, "replicate")
     # Moved by half a cell, each square of pixels votes for the same four cells.
-    border, width = [half + 1] * 4, (columns + 1) * cell
-    lengths = F.pad(lengths, border).view(count, rows + 1, cell, width)
-    bins = F.pad(directions, border).add_(torch.arange(width, device=batch.device) * 18.0).long()
-    bins = bins.view(count, rows + 1, cell * width)
-    later = (torch.arange(cell, device=batch.device)[:, None] + 0.5) / cell
-    votes = lengths.new_zeros(count, rows, width * 18)
-    votes.scatter_add_(2, bins[:, :-1], (lengths[:, :-1] * later).flatten(2))
-    votes.scatter_add_(2, bins[:, 1:], (lengths[:, 1:] * (1 - later)).flatten(2))
-    shares = torch.kron(torch.cat([later, 1 - later], 1), torch.eye(18, device=batch.device))
-    pooled = votes.view(count, rows, columns + 1, cell * 18) @ shares
-    return pooled[:, :, :-1, :18] + pooled[:, :, 1:, 18:]
+    border, xs = [half + 1] * 4, torch.arange((columns + 1) * cell, device=batch.device)
+    lengths, bins = F.pad(lengths, border), F.pad(directions, border).add_(xs // cell * 18.0).long()
+    votes, later = lengths.new_zeros(count, (rows + 1) * cell, (columns + 2) * 18), lengths * ((xs % cell + 0.5) / cell)
+    votes.scatter_add_(2, bins, lengths - later)
+    votes[:, :, 18:].scatter_add_(2, bins, later)
+    votes = votes[:, :, 18:-18]
+    pooled = votes.new_zeros(count, rows, columns * 18)
+    for row in range(2 * cell):
+        pooled.add_(votes[:, row : row + (rows - 1) * cell + 1 : cell], alpha=1 - abs(row + 0.5 - cell) / cell)
+    return pooled.view(count, rows, columns, 18)
 
 
 def normalise_cells(signed: Tensor) -> Tensor:

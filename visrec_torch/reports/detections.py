@@ -46,7 +46,7 @@ def results(outcome: DetectionOutcome) -> Iterator[Block]:
             ]
             for name, metric in precision.items()
         ]
-        note = f"Objects from {model.min_height:.0f} pixels tall are searched."
+        note = f"Objects from {model.min_height:.0f} pixels tall are searched." if model.min_height else ""
         yield Block("Boxes", note, ["Class", "AP", "Recall at equal precision", "Threshold"], rows, printed=True)
 
 

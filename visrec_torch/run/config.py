@@ -18,6 +18,7 @@ from omegaconf.errors import OmegaConfBaseException
 from visrec_torch.data.dataset import Dataset
 from visrec_torch.data.scenes import SceneSet
 from visrec_torch.errors import InputError
+from visrec_torch.storage import PRETRAINED
 from visrec_torch.tasks.recipe import Feature, Method, Recipe
 
 CONFIG_PACKAGE = "visrec_torch.conf"
@@ -40,7 +41,7 @@ def resolve(config: DictConfig) -> dict[str, Any]:
     for key in PATH_KEYS:
         section, _, name = key.rpartition(".")
         values = (settings.get(section) or {}) if section else settings
-        if values.get(name) is not None:
+        if values.get(name) is not None and not (key == "checkpoint" and values[name] in PRETRAINED):
             values[name] = os.path.abspath(Path(str(values[name])).expanduser())  # noqa: PTH100  (keeps links)
     return settings
 

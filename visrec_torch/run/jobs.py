@@ -12,7 +12,7 @@ import yaml
 from visrec_torch import storage
 from visrec_torch.data.dataset import Dataset
 from visrec_torch.data.scenes import SceneSet
-from visrec_torch.detection import Detector
+from visrec_torch.detection import BoxFinder
 from visrec_torch.errors import InputError
 from visrec_torch.files import read_text, write_text
 from visrec_torch.progress import plain_console, say
@@ -21,26 +21,32 @@ from visrec_torch.run.config import as_labelled, as_scenes, build, build_recipe,
 from visrec_torch.run.folder import Run, claim, read_record, write_record
 from visrec_torch.tasks import evaluation
 from visrec_torch.tasks.classification import ClassificationTask
-from visrec_torch.tasks.detection import DetectionTask
+from visrec_torch.tasks.detection import DetectionTask, SceneTask
 from visrec_torch.tasks.measuring import DetectionOutcome
 from visrec_torch.tasks.outcome import Outcome
+from visrec_torch.tasks.part_models import PartTask
 from visrec_torch.tensors import choose_device
 
 Data = TypeVar("Data", bound=Dataset | SceneSet)
 _NOT_PART_OF_THE_RESULT = ("output_dir", "overwrite", "trainer")
+_FROM_BOXES = {"detection": DetectionTask, "parts": PartTask}
+
+
+def _task(settings: dict[str, Any]) -> ClassificationTask | SceneTask:
+    """The model's settings are built before the data is read, so that a mistake in them shows at once."""
+    kind, seed = settings["task"], settings["seed"]
+    if kind == "classification":
+        recipe = build_recipe(settings["model"])
+        return ClassificationTask(recipe, _announced(as_labelled(read_dataset(settings["data"]))), seed)
+    if kind not in _FROM_BOXES:
+        raise InputError(f"There is no task {kind!r}.")
+    return _FROM_BOXES[kind](build(settings["model"]), _announced(as_scenes(read_dataset(settings["data"]))), seed)
 
 
 def train(settings: dict[str, Any]) -> Run:
     if not isinstance(settings["seed"], int) or not 0 <= settings["seed"] < 2**32:
         raise InputError(f"seed must be a whole number from 0 to 2³² − 1, not {settings['seed']!r}.")
-    task: ClassificationTask | DetectionTask
-    if settings["task"] == "detection":
-        task = DetectionTask(
-            build(settings["model"]), _announced(as_scenes(read_dataset(settings["data"]))), settings["seed"]
-        )
-    else:
-        recipe = build_recipe(settings["model"])
-        task = ClassificationTask(recipe, _announced(as_labelled(read_dataset(settings["data"]))), settings["seed"])
+    task = _task(settings)
     dataset = task.dataset
     folder, finished = _open(settings, {"data": dataset.fingerprint}, "model.safetensors")
     if not finished:
@@ -54,10 +60,12 @@ def train(settings: dict[str, Any]) -> Run:
 
 
 def evaluate(settings: dict[str, Any]) -> Run:
-    model, checkpoint = storage.load(settings["checkpoint"]), Path(settings["checkpoint"])
-    checkpoint = checkpoint / "model.safetensors" if checkpoint.is_dir() else checkpoint
+    model, checkpoint = (
+        storage.load(settings["checkpoint"], **settings["load"]),
+        storage.find_model(settings["checkpoint"]),
+    )
     settings = settings | {"data": _data_to_test(settings.get("data"), checkpoint.parent)}
-    detects = isinstance(model, Detector)
+    detects = isinstance(model, BoxFinder)
     settings = settings | {"report": settings["detection_report"]} if detects else settings
     dataset = _announced((as_scenes if detects else as_labelled)(read_dataset(settings["data"])))
     if (Path(settings["output_dir"] or "") / "model.safetensors").exists() and settings["output_dir"]:

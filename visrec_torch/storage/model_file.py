@@ -9,13 +9,15 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save as serialise
 from torch import Tensor, nn
 
-from visrec_torch.detection import Detector
+from visrec_torch.detection import BoxFinder, PartDetector
 from visrec_torch.errors import InputError
 from visrec_torch.features import Words
 from visrec_torch.files import replacing
 from visrec_torch.storage.registry import build, describe
+from visrec_torch.storage.release5 import read_release5
 
 FORMAT_VERSION = 1
+PRETRAINED = ("person", "car", "bicycle")
 
 
 def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
@@ -30,15 +32,49 @@ def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
         temporary.write_bytes(serialise(copies, metadata))
 
 
-def load(path: str | os.PathLike[str], min_height: float | None = None, max_height: float | None = None) -> nn.Module:
-    """A saved module, on the CPU and in eval mode. `path` is the file, or the folder of its run.
+def load(
+    path: str | os.PathLike[str],
+    min_height: float | None = None,
+    max_height: float | None = None,
+    *,
+    exact: bool = False,
+    viewpoints: bool | None = None,
+    parts: bool = False,
+) -> nn.Module:
+    """A saved module, on the CPU and in eval mode.
 
-    The heights, in pixels, are those of the objects that a detector looks for, in place of its own.
+    Args:
+        path: a model file, the folder of its run, a release-5 `.mat` file, or "person", "car" or "bicycle".
+        min_height, max_height: in pixels, of the objects that a detector looks for, in place of its own.
+        exact, viewpoints, parts: as for `PartDetector`. Without `viewpoints`, the model keeps its own setting.
     """
-    path = Path(path, "model.safetensors") if Path(path).is_dir() else Path(path)
-    if not path.is_file():
-        raise InputError(f"There is no model file {path}.")
+    model = _read(find_model(path))
+    if min_height is not None or max_height is not None:
+        if not isinstance(model, BoxFinder):
+            raise InputError(f"min_height and max_height are for detectors, and {path} is not one.")
+        model.search(*_heights(model, min_height, max_height))
+    if isinstance(model, PartDetector):
+        model.exact, model.parts = bool(exact), bool(parts)
+        model.viewpoints = model.viewpoints if viewpoints is None else bool(viewpoints)
+    elif exact or viewpoints or parts:
+        raise InputError(f"exact, viewpoints and parts are for part models, and {path} is not one.")
+    return model.eval()
+
+
+def find_model(path: str | os.PathLike[str]) -> Path:
+    """The file that `load` reads. A user's own file or run of that name comes before a pretrained model."""
+    own = Path(path, "model.safetensors") if Path(path).is_dir() else Path(path)
+    if own.is_file():
+        return own
+    if str(path) in PRETRAINED:
+        return Path(__file__).parent.parent / "weights" / f"{path}.safetensors"
+    raise InputError(f"There is no model file {own}. The pretrained models are {', '.join(PRETRAINED)}.")
+
+
+def _read(path: Path) -> nn.Module:
     try:
+        if path.suffix.lower() == ".mat":
+            return read_release5(path)
         with safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
             if not {"format_version", "model"} <= metadata.keys():
@@ -60,17 +96,13 @@ def load(path: str | os.PathLike[str], min_height: float | None = None, max_heig
         RuntimeError,
     ) as error:
         raise InputError(f"Cannot load {path}: it is damaged, cut off or not a model ({error}).") from None
-    if min_height is not None or max_height is not None:
-        if not isinstance(model, Detector):
-            raise InputError(f"min_height and max_height are for detectors, and {path} is not one.")
-        model.search(*_heights(model, min_height, max_height))
-    return model.eval()
+    return model
 
 
-def _heights(model: Detector, least: float | None, most: float | None) -> tuple[float, float | None]:
+def _heights(model: BoxFinder, least: float | None, most: float | None) -> tuple[float | None, float | None]:
     """A bound that is not given stays the model's own, unless the given one contradicts it."""
     if least is None:
-        return min(model.min_height, most or model.min_height), most
+        return model.min_height and min(model.min_height, most or model.min_height), most
     if most is None and model.max_height is not None and model.max_height >= least:
         return least, model.max_height
     return least, most

@@ -16,17 +16,14 @@ from visrec_torch.tasks.measuring import DetectionOutcome, Measured, measure_det
 from visrec_torch.tasks.rounds import RoundTask
 
 
-class DetectionTask(RoundTask):
-    """A round on random negatives, then rounds of mining, and a last one that validates and tests.
-
-    A fifth of the training images validate: they choose the thresholds and the method, and train any combiner.
-    """
+class SceneTask(RoundTask):
+    """Training from boxes. A fifth of the training images validate, which chooses the thresholds."""
 
     outcome: DetectionOutcome
 
-    def __init__(self, design: Design, dataset: SceneSet, seed: int) -> None:
+    def __init__(self, dataset: SceneSet, seed: int) -> None:
         super().__init__()
-        self.design, self.dataset, self.seed, self.round_count = design, dataset, seed, design.rounds + 2
+        self.dataset, self.seed = dataset, seed
         self.seen, self.test = (dataset.train, dataset.test) if dataset.test else split_scenes(dataset.train, seed)
         tested = {scene.digest for scene in self.test}
         if copies := sum(scene.digest in tested for scene in self.seen):
@@ -42,6 +39,21 @@ class DetectionTask(RoundTask):
             raise InputError(
                 f"{dataset.name} is too small: a detector needs objects in five images or more, and some background."
             )
+
+    @property
+    def trained_digests(self) -> list[str]:
+        return [scene.digest for scene in self.seen]
+
+
+class DetectionTask(SceneTask):
+    """A round on random negatives, then rounds of mining, and a last one that validates and tests.
+
+    The validation images also choose the method, and train any combiner.
+    """
+
+    def __init__(self, design: Design, dataset: SceneSet, seed: int) -> None:
+        super().__init__(dataset, seed)
+        self.design, self.round_count = design, design.rounds + 2
         banks = design.banks(self.fitting, dataset.classes)
         self.examples = [Examples(bank, dataset.classes, int(design.megabytes * 2**20) // len(banks)) for bank in banks]
 
@@ -55,10 +67,6 @@ class DetectionTask(RoundTask):
     def _detector(self, scorer: Scorer) -> Detector:
         thresholds = scorer.boxes.new_zeros(len(self.dataset.classes))
         return Detector(self.dataset.classes, scorer, thresholds, *self.heights, self.design.step)
-
-    @property
-    def trained_digests(self) -> list[str]:
-        return [scene.digest for scene in self.seen]
 
     def on_train_start(self) -> None:
         for examples in self.examples:
@@ -90,13 +98,12 @@ class DetectionTask(RoundTask):
         kept = list(methods.scorers)[rates.index(max(rates))]
         detector = self._detector(methods.scorers[kept])
         validated.add_boxes(detector, self.validation, self.dataset.rule)
-        for name, metric in validated.precision.items():
-            detector.thresholds[classes.index(name)] = max(detector.floor, metric.best_threshold() or 0.0)
+        validated.set_thresholds(detector)
         if design.refit:
             self._add_objects(self.validation)
             self._mine_and_fit(self.seen, number)
         self.outcome = measure_detector(
-            detector, methods, kept, self.dataset, self.test, design.false_rate, design.occlusion
+            detector, self.dataset, self.test, methods, kept, design.false_rate, design.occlusion
         )
         self.outcome.metrics["validation_ap"] = validated.metrics["ap"]
         return {}

@@ -8,12 +8,11 @@ from torch import Tensor, nn
 from visrec_torch.classifiers import ImageClassifier, VectorClassifier
 from visrec_torch.data.dataset import Dataset
 from visrec_torch.data.scenes import SceneSet
-from visrec_torch.detection import Detector
-from visrec_torch.detection.designs import Methods
+from visrec_torch.detection import BoxFinder, PartDetector
 from visrec_torch.errors import InputError
 from visrec_torch.metrics import classification_metrics
 from visrec_torch.tasks.extraction import framed_batches
-from visrec_torch.tasks.measuring import DetectionOutcome, measure_detector
+from visrec_torch.tasks.measuring import DetectionOutcome, measure_detector, measure_viewpoints
 from visrec_torch.tasks.outcome import Outcome
 
 
@@ -25,15 +24,16 @@ def evaluate(
 
     Classes are matched by name.
     """
-    if isinstance(model, Detector) and isinstance(dataset, SceneSet):
+    if isinstance(model, BoxFinder) and isinstance(dataset, SceneSet):
         known = [name for name in dataset.classes if name in model.classes]
         if not known:
             raise InputError(f"{dataset.name} has no box of a class that the model knows: {', '.join(model.classes)}.")
         dataset = dataset.select(known)
-        scenes, methods = dataset.test or dataset.train, Methods.single("model", model.to(device).scorer, model.classes)
-        return measure_detector(model, methods, "model", dataset, scenes, 1e-4, False), [
-            scene.digest for scene in scenes
-        ]
+        scenes = dataset.test or dataset.train
+        digests = [scene.digest for scene in scenes]
+        if isinstance(model, PartDetector) and model.viewpoints:
+            return measure_viewpoints(model.to(device), dataset, scenes), digests
+        return measure_detector(model.to(device), dataset, scenes), digests
     if not (isinstance(model, ImageClassifier | VectorClassifier) and isinstance(dataset, Dataset)):
         raise InputError(f"The checkpoint holds a {type(model).__name__}, and not a whole classifier or detector.")
     outcome = _classify(model, dataset, device)

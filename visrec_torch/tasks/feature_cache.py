@@ -22,11 +22,14 @@ Item = Tensor | dict[str, Tensor]
 
 
 class FeatureCache:
-    """What one chain of modules makes of each image. A damaged or missing entry is simply computed again."""
+    """What one chain of modules makes of each image. A damaged or missing entry is simply computed again.
 
-    def __init__(self, modules: Sequence[nn.Module], device: torch.device) -> None:
+    `more` is whatever else the features depend on.
+    """
+
+    def __init__(self, modules: Sequence[nn.Module], device: torch.device, more: bytes = b"") -> None:
         tensors: dict[str, Tensor] = {}
-        key = hashlib.sha256(json.dumps([describe(modules, tensors), torch.__version__, device.type]).encode())
+        key = hashlib.sha256(json.dumps([describe(modules, tensors), torch.__version__, device.type]).encode() + more)
         tensors |= {f"state.{name}": value for name, value in nn.ModuleList(modules).state_dict().items()}
         key.update(safetensors.torch.save({name: value.cpu().contiguous().clone() for name, value in tensors.items()}))
         package = Path(features.__file__).parent

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from visrec_torch.data.scenes import Scene, SceneSet
-from visrec_torch.detection import Components, Detector
+from visrec_torch.detection import BoxFinder, Components, Detector, PartDetector
 from visrec_torch.detection.designs import Methods, usable_boxes
-from visrec_torch.detection.mining import Scorer, loaded
+from visrec_torch.detection.mining import Scorer, loaded, near_objects
+from visrec_torch.detection.parts.views import stretch, stretch_boxes, stretched_size
 from visrec_torch.metrics import AveragePrecision, DetectionRate
 from visrec_torch.progress import say
 
@@ -47,22 +48,24 @@ class Measured:
                 self.objects.setdefault(name, objects.cpu())
                 self.rates[f"{key}/{name}"] = rate.curve(FALSE_RATES)
 
-    def add_boxes(self, detector: Detector, scenes: Sequence[Scene], rule: str) -> None:
+    def add_boxes(self, detector: BoxFinder, scenes: Sequence[Scene], rule: str) -> None:
         """`ap` and `recall_at_equal_precision`, as means over the classes, and `ap/CLASS`.
 
-        A cut-out counts as found, with the score of the window that fits it.
+        In a cut-out only its own object counts: by the window that fits it, or else by the boxes that overlap it.
         """
         self.precision = {name: AveragePrecision(rule) for name in detector.classes}
-        for scene, image in loaded(
-            [scene for scene in scenes if not scene.crop], detector.thresholds.device, "Detecting"
-        ):
+        crops = [scene for scene in scenes if scene.crop and isinstance(detector, Detector)]
+        searched = [scene for scene in scenes if not (scene.crop and crops)]
+        for scene, image in loaded(searched, detector.thresholds.device, "Detecting"):
             found = {key: value.cpu() for key, value in detector([image])[0].items()}
+            if scene.crop:
+                found = {key: value[near_objects(found["boxes"], scene).any(1)] for key, value in found.items()}
             self.found.append((scene, found))
             for label, name in enumerate(detector.classes):
                 truth = scene.only({name})
                 own = {key: value[found["labels"] == label] for key, value in found.items()}
                 self.precision[name].update(own, {"boxes": truth.boxes, "difficult": truth.difficult})
-        if len(usable_boxes(crops := [scene for scene in scenes if scene.crop])):
+        if isinstance(detector, Detector) and len(usable_boxes(crops)):
             scores, labels = Methods.single("", detector.scorer, detector.classes).windows.on_objects(crops)
             box = torch.tensor([[0.0, 0, 1, 1]])
             for score, label in zip(scores.cpu(), labels.tolist(), strict=True):
@@ -73,6 +76,10 @@ class Measured:
             equal = fmean(metric.recall_at_equal_precision() for metric in self.precision.values())
             self.metrics |= {"ap": fmean(each.values()), "recall_at_equal_precision": equal} | each
 
+    def set_thresholds(self, detector: BoxFinder) -> None:
+        for name, metric in self.precision.items():
+            detector.thresholds[detector.classes.index(name)] = max(detector.floor, metric.best_threshold() or 0.0)
+
 
 @dataclass
 class DetectionOutcome:
@@ -80,7 +87,7 @@ class DetectionOutcome:
 
     dataset: SceneSet
     protocol: str
-    model: Detector
+    model: BoxFinder
     kept: str
     false_rate: float
     measured: Measured
@@ -93,26 +100,63 @@ class DetectionOutcome:
 
 
 def measure_detector(
-    detector: Detector,
-    methods: Methods,
-    kept: str,
+    detector: BoxFinder,
     dataset: SceneSet,
     scenes: Sequence[Scene],
-    false_rate: float,
-    occlusion: bool,
+    methods: Methods | None = None,
+    kept: str = "model",
+    false_rate: float = 1e-4,
+    occlusion: bool = False,
 ) -> DetectionOutcome:
+    """A detector of rigid windows is measured by its windows too, or by those of `methods`."""
     measured = Measured()
-    measured.add_rates(methods, scenes, false_rate, occlusion)
+    if isinstance(detector, Detector):
+        methods = methods or Methods.single(kept, detector.scorer, detector.classes)
+        measured.add_rates(methods, scenes, false_rate, occlusion)
     measured.metrics |= {
         key.partition("/")[0]: value for key, value in measured.metrics.items() if key.endswith(f"/{kept}")
     }
-    whole = [scene for scene in scenes if not scene.crop]
-    measured.add_boxes(detector, whole, dataset.rule)
+    measured.add_boxes(detector, [scene for scene in scenes if not (scene.crop and methods)], dataset.rule)
     if not measured.metrics:
         say("There is no test figure: the test images lack objects or background. Add more images.")
     matching = {"voc07": "VOC's rule, at 11 points", "voc": "VOC's rule, at all points", "uiuc": "UIUC's rule"}
     protocol = f"Tested on {len(scenes)} images." + (
         f" AP is by {matching[dataset.rule]}." if measured.precision else ""
     )
-    components = next((scorer.cpu() for scorer in methods.scorers.values() if isinstance(scorer, Components)), None)
+    scorers = methods.scorers.values() if methods else ()
+    components = next((scorer.cpu() for scorer in scorers if isinstance(scorer, Components)), None)
     return DetectionOutcome(dataset, protocol, detector.cpu(), kept, false_rate, measured, scenes, components)
+
+
+@dataclass
+class TiltedScene(Scene):
+    """A scene as if seen from 60° away: stretched twofold along `angle`."""
+
+    angle: float = 0.0
+
+    @classmethod
+    def random(cls, scene: Scene, generator: torch.Generator) -> "TiltedScene":
+        angle = 180 * float(torch.rand((), generator=generator))
+        before, after = torch.tensor(scene.size), torch.tensor(stretched_size(*scene.size, 2.0, angle))
+        boxes = stretch_boxes(scene.boxes, 2.0, angle, before, after)
+        return cls(scene.source, boxes, scene.names, scene.difficult, scene.crop, scene.group, angle)
+
+    def load(self) -> Tensor:
+        return stretch(super().load()[None], 2.0, self.angle)[0]
+
+
+def measure_viewpoints(detector: PartDetector, dataset: SceneSet, scenes: Sequence[Scene]) -> DetectionOutcome:
+    """With views and without, on the scenes and on tilted copies. The detector keeps its views."""
+    generator, metrics = torch.Generator().manual_seed(0), {}
+    tilted = [TiltedScene.random(scene, generator) for scene in scenes]
+    for key, views, images in (
+        ("ap_plain", False, scenes),
+        ("ap_plain/tilted", False, tilted),
+        ("ap/tilted", True, tilted),
+    ):
+        detector.viewpoints, measured = views, Measured()
+        measured.add_boxes(detector, images, dataset.rule)
+        metrics |= {key: measured.metrics["ap"]} if measured.metrics else {}
+    outcome = measure_detector(detector, dataset, scenes)
+    outcome.metrics.update(metrics)
+    return outcome

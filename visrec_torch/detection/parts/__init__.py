@@ -1,0 +1,1 @@
+"""Deformable part models (Felzenszwalb et al. 2010)."""

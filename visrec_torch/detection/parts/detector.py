@@ -1,0 +1,140 @@
+"""Part models of one class or more, on one pyramid, from pixels to boxes."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from visrec_torch.detection.boxes import clipped, suppress
+from visrec_torch.detection.detector import BoxFinder
+from visrec_torch.detection.parts.maps import CellMaps, build_maps, last_step, step_at
+from visrec_torch.detection.parts.model import PartModel, best_windows
+from visrec_torch.detection.parts.views import stretch, stretch_boxes
+from visrec_torch.errors import InputError
+
+
+class PartDetector(BoxFinder):
+    """A `PartModel` for each class.
+
+    Args:
+        context: `[classes, classes]`: what each class gains from each other's presence, as `presence` measures it.
+        levels: scales in an octave.
+        viewpoints: also search stretched copies of the image, for objects seen up to 60° from their usual side.
+
+    Attributes:
+        exact: score every part everywhere, and not only the most promising windows.
+        parts: also give `parts`, the boxes `[K, P, 4]` of each detection's parts.
+        views: the tilt and the direction, in degrees, of each stretched copy.
+    """
+
+    context: Tensor
+
+    def __init__(
+        self,
+        classes: Sequence[str],
+        models: Iterable[PartModel],
+        thresholds: Tensor,
+        context: Tensor | None = None,
+        min_height: float | None = None,
+        max_height: float | None = None,
+        levels: int = 5,
+        viewpoints: bool = False,
+        overlap: float = 0.5,
+        floor: float = -1.25,
+    ) -> None:
+        super().__init__(classes, thresholds, overlap, floor)
+        if not (isinstance(levels, int) and 1 <= levels <= 20):
+            raise InputError(f"levels must be a whole number from 1 to 20, not {levels!r}.")
+        models = list(models)
+        self.models, self.levels, self.viewpoints = nn.ModuleList(models), levels, viewpoints
+        self.exact, self.parts = False, False
+        self.views, self.view_levels, self.view_cost = [[2.0, 36.0 * turn] for turn in range(5)], 3, 0.1
+        self.register_buffer("context", thresholds.new_zeros([len(models)] * 2) if context is None else context)
+        self.heights = [[8.0 * size[0] for size in model.sizes] for model in models]
+        self.zooms, self.own_height = [model.zoom for model in models], min(map(min, self.heights))
+        self.search(min_height, max_height)
+
+    def first_steps(self, levels: int) -> list[int]:
+        """Each class's largest scale: one at which all of its components reach `min_height`, or its own."""
+        least = self.min_height
+        zooms = self.zooms if least is None else [max(heights) / least for heights in self.heights]
+        return [step_at(zoom, levels) for zoom in zooms]
+
+    def _in_maps(self, maps: CellMaps, firsts: list[int]) -> list[dict[str, Tensor]]:
+        """For each class, its candidates `[N, K, ...]` before suppression."""
+        found: list[dict[str, Tensor]] = []
+        for label, model in enumerate(self.models):
+            skipped = min(firsts[label] - maps.first, len(maps.shapes) - 1)
+            count = 64 + sum([shape[0] * shape[1] for shape in maps.shapes[skipped:]]) // 64
+            rough, places = model.scan(maps, skipped, self.exact)
+            rough, windows = best_windows(rough, places, 4 * count if self.exact else count)
+            windows = windows.flatten(0, 1)
+            scores, moves = model(maps, windows)
+            real = rough.flatten().isfinite() & (windows[:, 2] + maps.first >= firsts[label])
+            own = {
+                "scores": scores.masked_fill(~real, -float("inf")),
+                "boxes": model.object_boxes(maps, windows, moves),
+            }
+            if self.parts:
+                own["parts"] = model.part_boxes(maps, windows, moves)
+            found.append({key: value.unflatten(0, rough.shape) for key, value in own.items()})
+        return found
+
+    def candidates(self, batch: Tensor, levels: int) -> list[dict[str, Tensor]]:
+        """As `_in_maps`, or nothing where the images are too small."""
+        firsts, last, limit = (
+            self.first_steps(levels),
+            last_step(batch.shape[2], batch.shape[3], levels),
+            self.max_height,
+        )
+        if limit is not None:
+            last = min(last, step_at(self.own_height / limit, levels))
+        if last < min(firsts):
+            return torch.jit.annotate(list[dict[str, Tensor]], [])
+        return self._in_maps(build_maps(batch, min(firsts), last, levels), firsts)
+
+    def _add_view(self, found: list[dict[str, Tensor]], batch: Tensor, size: Tensor, tilt: float, angle: float) -> None:
+        view = stretch(batch, tilt, angle)
+        frame = torch.tensor([view.shape[3], view.shape[2]], device=view.device)
+        for label, own in enumerate(self.candidates(view, min(self.levels, self.view_levels))):
+            own = {
+                key: value if key == "scores" else stretch_boxes(value, 1 / tilt, angle, frame, size)
+                for key, value in own.items()
+            }
+            centres = (own["boxes"][..., :2] + own["boxes"][..., 2:]) / 2
+            outside = ((centres < 0) | (centres > size)).any(2)
+            own["scores"] = (own["scores"] - self.view_cost).masked_fill(outside, -float("inf"))
+            found[label] = {key: torch.cat([found[label][key], value], 1) for key, value in own.items()}
+
+    def settle(self, found: list[dict[str, Tensor]], image: int, size: Tensor) -> dict[str, Tensor]:
+        """One image's candidates, suppressed within each class, rescored by context and sorted."""
+        kept: list[dict[str, Tensor]] = []
+        for label, own in enumerate(found):
+            boxes, scores = clipped(own["boxes"][image], size), own["scores"][image]
+            rows = self.shortlist(boxes, scores.masked_fill(boxes[:, 2] <= boxes[:, 0], self.floor), len(scores))
+            stays, boxes = suppress(boxes[rows], scores[rows], torch.zeros_like(rows), self.overlap)
+            kept.append({key: value[image][rows[stays]] for key, value in own.items()})
+            kept[-1]["boxes"], kept[-1]["labels"] = boxes, torch.full_like(stays, label)
+        every = {key: torch.cat([own[key] for own in kept]) for key in kept[0]}
+        every["scores"] += (self.context @ self.presence(every))[every["labels"]]
+        order = every["scores"].argsort(descending=True, stable=True)
+        return {key: value[order] for key, value in every.items()}
+
+    def presence(self, found: dict[str, Tensor]) -> Tensor:
+        """For each class, from 0 to 1, how sure its best detection is."""
+        best = torch.full_like(self.thresholds, self.floor).scatter_reduce(0, found["labels"], found["scores"], "amax")
+        return (2 * best).sigmoid()
+
+    def detect(self, batch: Tensor) -> list[dict[str, Tensor]]:
+        found = self.candidates(batch, self.levels)
+        if len(found) == 0:
+            empty = [self.nothing() for _ in range(batch.shape[0])]
+            for own in empty:
+                if self.parts:
+                    own["parts"] = own["boxes"][:, None]
+            return empty
+        size = torch.tensor([batch.shape[3], batch.shape[2]], device=batch.device).float()
+        if self.viewpoints:
+            for view in self.views:
+                self._add_view(found, batch, size, view[0], view[1])
+        return [self.settle(found, image, size) for image in range(batch.shape[0])]

@@ -1,0 +1,123 @@
+"""The HOG cells of a pyramid as one table, from which roots and parts gather what they cover."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from visrec_torch.detection.pyramid import build_pyramid, pack
+from visrec_torch.features.hog import cell_histograms, normalise_cells
+from visrec_torch.tensors import tile_rows
+
+
+class CellMaps(NamedTuple):
+    """Level `l` has the scale 2^(−(first + l) / levels). Roots see its 8-pixel cells, and parts cells half that size.
+
+    A cell is HOG's 31 values and a 1. Everything outside the image is row 0, which is all zeros.
+    """
+
+    cells: Tensor  # [N, rows, 32]
+    grids: Tensor  # [2, L, 4], for roots and for parts: a level's first row, its pitch, and its height and width
+    shapes: list[list[int]]  # each level's height and width in root cells
+    scales: Tensor  # [L, 2]: along x and y
+    size: Tensor  # the input's width and height
+    first: int
+    levels: int
+
+
+def _halved(histograms: Tensor, axis: int) -> Tensor:
+    """Cells of twice the size, less the outermost. The weights spread votes as widely as direct voting does."""
+    moved = histograms.movedim(axis, 0)
+    return (moved[2:-2:2] + moved[3:-1:2]).lerp_(moved[1:-3:2] + moved[4::2], 0.125).movedim(0, axis)
+
+
+def _cells(canvas: Tensor, fine_rows: int) -> Tensor:
+    """Row 0, the 8-pixel cells, and the 4-pixel cells of the top `fine_rows` pixels, all 16 pixels in from the edge."""
+    count, height, width = canvas.shape[0], canvas.shape[2] - 32, canvas.shape[3] - 32
+    split = 1 + height * width // 64
+    cells = canvas.new_empty([count, split + fine_rows * width // 16, 32], dtype=torch.float32)
+    coarse = cells[:, 1:split].view(count, height // 8, width // 8, 32)
+    fine = cells[:, split:].view(count, fine_rows // 4, width // 4, 32)
+    cells[:, 0], cells[:, 1:, 31] = 0.0, 1.0
+    rows = 8 * max(32, tile_rows(canvas, 96 * count * width))
+    for top in range(0, height, rows):
+        histograms = cell_histograms(canvas[:, :, top : top + rows + 32], 4)
+        coarse[:, top // 8 : (top + rows) // 8, :, :31] = normalise_cells(_halved(_halved(histograms, 1), 2))
+        if top < fine_rows:
+            wanted = min(rows, fine_rows - top, height - top) // 4
+            fine[:, top // 4 : top // 4 + wanted, :, :31] = normalise_cells(histograms[:, 3 : wanted + 5, 3:-3])
+    return cells
+
+
+def step_at(scale: float, levels: int) -> int:
+    """The step whose scale is nearest."""
+    return int(math.floor(0.5 - levels * math.log(scale) / math.log(2.0)))  # noqa: RUF046
+
+
+def last_step(height: int, width: int, levels: int) -> int:
+    """Of the smallest level, in which a root is about as large as the image."""
+    return step_at(min(43 / min(height, width), 100 / max(height, width)), levels)
+
+
+def build_maps(batch: Tensor, first: int, last: int, levels: int) -> CellMaps:
+    """From uint8 `[N, C, H, W]`. Above half size, parts take 4-pixel cells, and below it the level an octave up."""
+    start = min(first, max(0, first - levels))
+    pyramid = build_pyramid(batch, [2.0 ** (-step / levels) for step in range(start, last + 1)], 8)
+    canvas = F.pad(pyramid.canvas, [8, 8, 8, 8])
+    height, width = canvas.shape[2] - 32, canvas.shape[3] - 32
+    coarse: list[list[int]] = []
+    fine: list[list[int]] = []
+    fine_rows = 0
+    for place in pyramid.places:
+        left, top = place[0] - 8, place[1] - 8
+        coarse.append([1 + (top * width // 8 + left) // 8, width // 8, (place[2] + 4) // 8, (place[3] + 4) // 8])
+        step = start + len(coarse) - 1
+        if step >= first and step >= levels:
+            fine.append(coarse[-1 - levels])
+        elif step >= first:
+            row = 1 + height * width // 64 + (top * width // 4 + left) // 4
+            fine.append([row, width // 4, (place[2] + 2) // 4, (place[3] + 2) // 4])
+            fine_rows = max(fine_rows, top + 4 * fine[-1][2])
+    coarse = coarse[first - start :]
+    grids = torch.tensor([coarse, fine], device=batch.device)
+    shapes = [grid[2:] for grid in coarse]
+    return CellMaps(
+        _cells(canvas, fine_rows), grids, shapes, pyramid.scales[first - start :], pyramid.size, first, levels
+    )
+
+
+def patch_rows(grids: Tensor, tops: Tensor, lefts: Tensor, height: int, width: int) -> Tensor:
+    """The table's rows `[..., height, width]` under patches, each on one of `grids` `[..., 4]`."""
+    ys = tops[..., None] + torch.arange(height, device=tops.device)
+    xs = lefts[..., None] + torch.arange(width, device=tops.device)
+    outside = -1_000_000_000
+    ys = (grids[..., :1] + ys * grids[..., 1:2]).masked_fill_((ys < 0) | (ys >= grids[..., 2:3]), outside)
+    xs = xs.masked_fill_((xs < 0) | (xs >= grids[..., 3:]), outside)
+    return (ys[..., None] + xs[..., None, :]).clamp_(min=0)
+
+
+def lay_out(maps: CellMaps, skipped: int, gap: list[int]) -> Tensor:
+    """The levels after the `skipped` side by side, each within a border that it shares with its neighbours.
+
+    Gives `[3, rows, columns]`: each place's level, and its row and column there, which may lie outside that level.
+    A place in the border belongs to the level above it or left of it.
+    """
+    blocks = [[shape[0] + gap[0], shape[1] + gap[1]] for shape in maps.shapes[skipped:]]
+    corners, height, width = pack(blocks)
+    owner = torch.zeros([height + gap[0], width + gap[1]], dtype=torch.int64, device=maps.grids.device)
+    for number in range(1, len(blocks)):
+        top, left = corners[number][1] + gap[0], corners[number][0] + gap[1]
+        owner[top : top + blocks[number][0], left : left + blocks[number][1]] = number
+    lefts, tops = torch.tensor(corners, device=owner.device).unbind(1)
+    ys, xs = [torch.arange(owner.shape[axis], device=owner.device) - gap[axis] for axis in range(2)]
+    return torch.stack([owner + skipped, ys[:, None] - tops.take(owner), xs - lefts.take(owner)])
+
+
+def sheet(maps: CellMaps, layout: Tensor, zoom: int) -> Tensor:
+    """`[N, 32, rows, columns]`: the root cells of a layout or, at a `zoom` of 2, its part cells."""
+    grids = maps.grids[zoom - 1].index_select(0, layout[0].flatten()).view(layout.shape[1], -1, 4)
+    rows = patch_rows(grids, zoom * layout[1], zoom * layout[2], zoom, zoom).transpose(1, 2)
+    cells = torch.stack([table.index_select(0, rows.flatten()) for table in maps.cells.unbind()])
+    return cells.view(-1, zoom * layout.shape[1], zoom * layout.shape[2], 32).permute(0, 3, 1, 2)

@@ -1,0 +1,221 @@
+"""One class's mixture of roots and parts, and its scores."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from visrec_torch.detection.boxes import clipped
+from visrec_torch.detection.parts.maps import CellMaps, lay_out, patch_rows, sheet
+from visrec_torch.tensors import convolve, hold, tile_rows
+
+
+class PartModel(nn.Module):
+    """M components, each a root and P parts. A window is a row of: image, component, level, row, column.
+
+    Its row and column are those of its root's middle cell, which lies within the image.
+
+    Args:
+        roots: `[M, H, W, 32]`. Each is centred on cell (H // 2, W // 2), with zeros around it.
+        sizes: each root's own height and width, in cells.
+        parts: `[M, P, side, side, 32]`, on cells half as large.
+        anchors: `[M, P, 2]`: the x and y of each part at rest, in its own cells from its root's corner.
+        deformation: `[M, P, 4]`: the costs of dx², dx, dy² and dy, for a part that moves by (dx, dy).
+        bias: `[M, 2]`: above half size, and from there down.
+        regression: `[M, 2P + 3, 4]`: from `arrangement` to each edge's shift, in sizes of the window.
+        zoom: the largest scale at which it looks, unless its detector has a `min_height`.
+    """
+
+    roots: Tensor
+    parts: Tensor
+    anchors: Tensor
+    deformation: Tensor
+    bias: Tensor
+    regression: Tensor
+    extents: Tensor
+    sketches: Tensor
+    penalties: Tensor
+    taps: Tensor
+
+    def __init__(
+        self,
+        roots: Tensor,
+        sizes: Sequence[Sequence[int]],
+        parts: Tensor,
+        anchors: Tensor,
+        deformation: Tensor,
+        bias: Tensor,
+        regression: Tensor,
+        zoom: float = 1.0,
+    ) -> None:
+        super().__init__()
+        self.sizes, self.zoom = [list(size) for size in sizes], float(zoom)
+        self.reach, self.side = 4, parts.shape[2]  # the furthest that a part moves, and its size, in its cells
+        self.anchor_list: list[list[list[int]]] = anchors.tolist()
+        hold(self, roots=roots, parts=parts, anchors=anchors, deformation=deformation, bias=bias, regression=regression)
+        moves = torch.arange(-self.reach, self.reach + 1, device=roots.device)
+        costs = deformation.view(*anchors.shape, 2, 1)
+        derived = {
+            "extents": torch.tensor(self.sizes, device=roots.device).flip(1),
+            "penalties": costs[..., 0, :] * moves.square() + costs[..., 1, :] * moves,
+            "sketches": self._sketches(),
+            "taps": parts.permute(0, 1, 4, 2, 3).flatten(1, 2)[:, :, None].contiguous(),
+        }
+        for name, tensor in derived.items():
+            self.register_buffer(name, tensor, persistent=False)
+
+    def _sketches(self) -> Tensor:
+        """The parts on root cells, where they cost a ninth as much. One at an odd anchor spreads over one more cell."""
+        side, odd = self.side // 2 + 1, (self.anchors % 2).flatten(0, 1).tolist()
+        moved = [
+            F.pad(part, [0, 0, x, 2 - x, y, 2 - y]) for part, (x, y) in zip(self.parts.flatten(0, 1), odd, strict=True)
+        ]
+        return torch.cat([self.parts.new_zeros(0), *moved]).view(-1, side, 2, side, 2, 32).sum((2, 4))
+
+    def _all_roots(self, cells: Tensor) -> Tensor:
+        """`[N, M, rows, columns]` by the corners of `roots`. A filter for each row gives enough to fill the vectors."""
+        count, height = self.roots.shape[0], self.roots.shape[1]
+        sums = convolve(cells, self.roots.permute(1, 0, 3, 2).flatten(0, 1)[:, :, None]).permute(0, 2, 3, 1)
+        shape = [sums.shape[0], count, sums.shape[1] - height + 1, sums.shape[2]]
+        total = sums.new_zeros(shape)
+        for row in range(height):
+            total += sums[:, row : row + shape[2], :, row * count : (row + 1) * count].permute(0, 3, 1, 2)
+        return total
+
+    def _add_parts(self, total: Tensor, cells: Tensor, zoom: int) -> None:
+        """Add each part at its best place: on part cells at a `zoom` of 2, or its sketch, within one root cell."""
+        filters = (self.parts.flatten(0, 1) if zoom == 2 else self.sketches).permute(0, 3, 1, 2)
+        costs = self.penalties.flatten(0, 1).permute(1, 2, 0)
+        costs = (costs if zoom == 2 else costs[:, self.reach - 2 : self.reach + 3 : 2]).contiguous()
+        span, parts, height, width = costs.shape[1], self.parts.shape[1], self.roots.shape[1], self.roots.shape[2]
+        cells, best = F.pad(cells, [span // 2, span // 2 + 1] * 2), torch.jit.annotate(list[Tensor], [])
+        rows, halo = max(64, tile_rows(cells, 256 * cells.shape[0] * cells.shape[3])), filters.shape[2] + span - 2
+        for top in range(0, cells.shape[2] - halo, rows):
+            scores = convolve(cells[:, :, top : top + rows + halo], filters).permute(0, 2, 3, 1)
+            for axis in (1, 2):
+                length = scores.shape[axis] - span + 1
+                moved = scores.narrow(axis, span // 2, length).clone()
+                for move in range(span):
+                    if move != span // 2:
+                        moved.clamp_(min=scores.narrow(axis, move, length) - costs[2 - axis, move])
+                scores = moved
+            best.append(scores)
+        every = torch.cat(best, 1)
+        for component, size in enumerate(self.sizes):
+            for part, anchor in enumerate(self.anchor_list[component]):
+                top = anchor[1] * zoom // 2 + zoom * (height // 2 - size[0] // 2)
+                left = anchor[0] * zoom // 2 + zoom * (width // 2 - size[1] // 2)
+                own = every[:, top::zoom, left::zoom, component * parts + part]
+                total[:, component].add_(own[:, : total.shape[2], : total.shape[3]])
+
+    def scan(self, maps: CellMaps, skipped: int, exact: bool) -> tuple[Tensor, Tensor]:
+        """Scores `[N, M, rows, columns]` for the levels after the `skipped`, and the places that `lay_out` gives.
+
+        Unless `exact`, they are estimates, good for choosing windows. A place that is no window scores −∞.
+        """
+        height, width, room = self.roots.shape[1], self.roots.shape[2], self.reach // 2 + 1 if exact else 0
+        layout = lay_out(maps, skipped, [height // 2 + room, width // 2 + room])
+        cells = sheet(maps, layout, 1)
+        scores = self._all_roots(cells)
+        if self.parts.shape[1] > 0:
+            self._add_parts(scores, sheet(maps, layout, 2) if exact else cells, 2 if exact else 1)
+        places = layout[:, height // 2 :, width // 2 :][:, : scores.shape[2], : scores.shape[3]]
+        limits = maps.grids[0, :, 2:].T[:, places[0]]
+        bias = self.bias[:, (places[0] + maps.first >= maps.levels).long()]
+        return bias.masked_fill_(((places[1:] < 0) | (places[1:] >= limits)).any(0), -float("inf")) + scores, places
+
+    def corners(self, windows: Tensor) -> Tensor:
+        """The x and y of each root's corner, in cells."""
+        return windows[:, 3:].flip(1) - self.extents[windows[:, 1]] // 2
+
+    def root_cells(self, maps: CellMaps, windows: Tensor) -> Tensor:
+        """`[K, H, W, 32]`, as `roots` lie on them."""
+        height, width = self.roots.shape[1], self.roots.shape[2]
+        tops, lefts = windows[:, 3] - height // 2, windows[:, 4] - width // 2
+        rows = patch_rows(maps.grids[0, windows[:, 2]], tops, lefts, height, width)
+        return F.embedding(rows + maps.cells.shape[1] * windows[:, 0, None, None], maps.cells.flatten(0, 1))
+
+    def part_rows(self, maps: CellMaps, windows: Tensor, places: Tensor, side: int) -> Tensor:
+        """The table's rows `[K, P, side, side]` under squares whose corners are at `places` `[K, P, 2]`."""
+        rows = patch_rows(maps.grids[1, windows[:, 2], None], places[..., 1], places[..., 0], side, side)
+        return rows.add_(maps.cells.shape[1] * windows[:, 0, None, None, None])
+
+    def rests(self, windows: Tensor) -> Tensor:
+        """`[K, P, 2]`: where the parts' corners are before they move."""
+        return 2 * self.corners(windows)[:, None] + self.anchors[windows[:, 1]]
+
+    def forward(self, maps: CellMaps, windows: Tensor) -> tuple[Tensor, Tensor]:
+        """The true scores of `windows` `[K, 5]`, and how far their parts move, as `[K, P, 2]`."""
+        components, span, parts = windows[:, 1], 2 * self.reach + 1, self.parts.shape[1]
+        scores = (self.root_cells(maps, windows) * self.roots[components]).sum([1, 2, 3])
+        scores += self.bias[components, (windows[:, 2] + maps.first >= maps.levels).long()]
+        if parts == 0 or len(windows) == 0:
+            return scores, self.rests(windows)
+        side, table, order = self.side + span - 1, maps.cells.flatten(0, 1), components.argsort(stable=True)
+        sorted_windows = windows[order]
+        rows = self.part_rows(maps, sorted_windows, self.rests(sorted_windows) - self.reach, side).permute(0, 2, 3, 1)
+        counts: list[int] = components.bincount().tolist()
+        found: list[Tensor] = []
+        for component, own in enumerate(rows.split(counts)):
+            for tile in own.split(tile_rows(table, 64 * parts * side * side)):
+                if len(tile) > 0:  # one filter for each channel, which is quicker than one for each part
+                    cells = table.index_select(0, tile.flatten()).view(-1, side, side, 32 * parts).permute(0, 3, 1, 2)
+                    sums = convolve(cells, self.taps[component], 32 * parts).permute(0, 2, 3, 1)
+                    found.append(sums.reshape(-1, span, span, parts, 32).sum(4))
+        costs = self.penalties[components]
+        responses = torch.cat(found)[order.argsort()].permute(0, 3, 1, 2)
+        best, moves = (responses - costs[:, :, 1, :, None] - costs[:, :, 0, None]).flatten(2).max(2)
+        return scores + best.sum(1), torch.stack([moves % span, moves // span], 2) - self.reach
+
+    def root_boxes(self, maps: CellMaps, windows: Tensor) -> Tensor:
+        """In input pixels, and not cut to the image."""
+        corners = self.corners(windows)
+        return torch.cat([corners, corners + self.extents[windows[:, 1]]], 1) * 8 / maps.scales[windows[:, 2]].tile([2])
+
+    def part_boxes(self, maps: CellMaps, windows: Tensor, moves: Tensor) -> Tensor:
+        corners = self.rests(windows) + moves
+        return torch.cat([corners, corners + self.side], 2) * 4 / maps.scales[windows[:, 2], None].tile([2])
+
+    def arrangement(self, maps: CellMaps, windows: Tensor, moves: Tensor) -> tuple[Tensor, Tensor]:
+        """The roots' boxes within the image, and `[K, 2P + 3]`: from there, the centres of root and parts; and a 1."""
+        roots = self.root_boxes(maps, windows)
+        boxes = clipped(roots, maps.size)
+        every = torch.cat([roots[:, None], self.part_boxes(maps, windows, moves)], 1) - boxes[:, None]
+        sizes = (boxes[:, None, 2:] - boxes[:, None, :2]).clamp(min=1.0)
+        return boxes, F.pad(((every[..., :2] + every[..., 2:]) / 2 / sizes).flatten(1), [0, 1], value=1.0)
+
+    def object_boxes(self, maps: CellMaps, windows: Tensor, moves: Tensor) -> Tensor:
+        boxes, features = self.arrangement(maps, windows, moves)
+        shifts = (features[:, :, None] * self.regression[windows[:, 1]]).sum(1).clamp(-0.4, 0.4)
+        return boxes + shifts * (boxes[:, 2:] - boxes[:, :2]).tile([2])
+
+
+def best_windows(scores: Tensor, places: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Each image's `count` best from a `scan`: their scores `[N, count]`, and their windows `[N, count, 5]`."""
+    values, order = scores.flatten(1).topk(min(count, scores[0].numel()))
+    images, area = torch.arange(len(scores), device=scores.device)[:, None].expand_as(order), places[0].numel()
+    return values, torch.cat([images[None], order[None] // area, places.flatten(1)[:, order % area]]).permute(1, 2, 0)
+
+
+def centred(roots: Sequence[Tensor]) -> Tensor:
+    """Roots `[h, w, 32]` of any sizes, as `PartModel` takes them."""
+    height, width = (max(root.shape[axis] for root in roots) for axis in (0, 1))
+    stack = roots[0].new_zeros(len(roots), height, width, 32)
+    for place, root in zip(stack, roots, strict=True):
+        own_cells(place, root.shape[:2]).copy_(root)
+    return stack
+
+
+def own_cells(cells: Tensor, size: Sequence[int]) -> Tensor:
+    """The middle of `[..., H, W, 32]` that a root of this size covers."""
+    top, left = cells.shape[-3] // 2 - size[0] // 2, cells.shape[-2] // 2 - size[1] // 2
+    return cells[..., top : top + size[0], left : left + size[1], :]
+
+
+_MIRRORED_CHANNELS = [*range(9, -1, -1), *range(17, 9, -1), 18, *range(26, 18, -1), 29, 30, 27, 28, 31]
+
+
+def mirrored_cells(cells: Tensor) -> Tensor:
+    """`[..., h, w, 32]`, as they are in the mirror image."""
+    return cells.flip(-2)[..., _MIRRORED_CHANNELS]

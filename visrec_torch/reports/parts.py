@@ -1,0 +1,73 @@
+"""Report sections for part models."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from visrec_torch.data.images import to_pil
+from visrec_torch.detection import PartDetector, PartModel
+from visrec_torch.detection.parts.model import own_cells
+from visrec_torch.drawing import PART_COLOUR, draw_boxes
+from visrec_torch.reports.detections import hog_glyphs
+from visrec_torch.reports.page import Block
+from visrec_torch.tasks.measuring import DetectionOutcome
+
+_CELL = 11  # pixels for each of a part's cells
+
+
+def viewpoints(outcome: DetectionOutcome) -> Iterator[Block]:
+    if "ap_plain" in outcome.metrics:
+        rows = [
+            [title, *(f"{outcome.metrics[key + images]:.3f}" for images in ("", "/tilted"))]
+            for title, key in (("plain", "ap_plain"), ("with views (saved)", "ap"))
+        ]
+        note = "Each tilted image is stretched twofold in a random direction, as by a turn of 60°."
+        yield Block("Viewpoints", note, ["Method", "AP", "AP, tilted"], rows, printed=True)
+
+
+def _pictures(model: PartModel, component: int) -> dict[str, Tensor]:
+    root = own_cells(model.roots[component], model.sizes[component])
+    pictures = {"root": hog_glyphs(root.permute(2, 0, 1), 2 * _CELL)}
+    pictures |= {name: torch.zeros_like(pictures["root"]) for name in ("parts", "deformation")}
+    side, penalties = model.side * _CELL, model.penalties[component]
+    costs = F.interpolate((penalties[:, 0, None] + penalties[:, 1, :, None])[None], side, mode="bilinear")[0]
+    costs = 255 * (costs / costs.max()).clamp(min=0)
+    for part, cost, (x, y) in zip(model.parts[component], costs, model.anchor_list[component], strict=True):
+        for name, tile in (("parts", hog_glyphs(part.permute(2, 0, 1), _CELL)[0]), ("deformation", cost)):
+            framed = F.pad(tile[1:-1, 1:-1], [1] * 4, value=160)
+            pictures[name][0, y * _CELL : y * _CELL + side, x * _CELL : x * _CELL + side] = framed
+    return pictures
+
+
+def filters(outcome: DetectionOutcome) -> Iterator[Block]:
+    models = [model for model in outcome.model.modules() if isinstance(model, PartModel)]
+    for name, model in zip(outcome.model.classes, models, strict=False):
+        block = Block(
+            f"Filters: {name}",
+            "Edges that speak for the object, and what it costs to move each part (lighter is more). Each component also has a mirror image.",
+        )
+        for component in range(0, len(model.sizes), 2):
+            for caption, picture in _pictures(model, component).items():
+                block.add_picture(picture, f"{caption} {component // 2 + 1}", picture.shape[1])
+        yield block
+
+
+def detections(outcome: DetectionOutcome, count: int = 12) -> Iterator[Block]:
+    if not isinstance(outcome.model, PartDetector):
+        return
+    model, block = deepcopy(outcome.model), Block("Detections and their parts", "From the surest down.")
+    model.parts = True
+    ranked = sorted(
+        (pair for pair in outcome.measured.found if len(pair[1]["scores"])), key=lambda pair: -pair[1]["scores"][0]
+    )
+    for scene, _ in ranked[: 3 * count : 3]:
+        image = scene.load()
+        found, picture = model([image])[0], to_pil(image)
+        shown = (found["scores"] >= model.thresholds[found["labels"]]) | (found["scores"] == found["scores"][:1])
+        draw_boxes(picture, found["parts"][shown].flatten(0, 1).tolist(), colour=PART_COLOUR)
+        draw_boxes(picture, found["boxes"][shown].tolist(), [model.classes[label] for label in found["labels"][shown]])
+        block.add_picture(picture, f"{scene.label} {found['scores'][0]:.2f}", 220)
+    yield block

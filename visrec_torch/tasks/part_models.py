@@ -1,0 +1,110 @@
+"""The stages that train part models."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from visrec_torch.data.scenes import SceneSet
+from visrec_torch.detection import PartDetector, PartModel
+from visrec_torch.detection.designs import usable_boxes
+from visrec_torch.detection.parts.latent import LatentSVM, PartDesign
+from visrec_torch.detection.parts.maps import step_at
+from visrec_torch.metrics.detection import match
+from visrec_torch.tasks.detection import SceneTask
+from visrec_torch.tasks.measuring import Measured, measure_detector, measure_viewpoints
+from visrec_torch.tasks.stored_maps import StoredMaps
+
+
+class PartTask(SceneTask):
+    """Roots from the windows that fit best; latent roots; parts; validation; a round on all images; and the test."""
+
+    def __init__(self, design: PartDesign, dataset: SceneSet, seed: int) -> None:
+        super().__init__(dataset, seed)
+        self.design, self.round_count = design, design.root_rounds + design.part_rounds + 3
+        budget = design.megabytes * 2**20 / len(dataset.classes)
+        self.svms = [LatentSVM(design, usable_boxes(self.fitting, name), budget) for name in dataset.classes]
+        self._detector([svm.model() for svm in self.svms])  # so that bad heights fail at once
+
+    def _detector(self, models: Sequence[PartModel]) -> PartDetector:
+        design, thresholds = self.design, models[0].bias.new_zeros(len(models))
+        return PartDetector(
+            self.dataset.classes, models, thresholds, None, design.min_height, design.max_height, design.levels
+        )
+
+    def on_train_start(self) -> None:
+        first = min(step_at(svm.zoom, self.design.levels) for svm in self.svms)
+        self.maps = StoredMaps(first, self.design.levels, self.device, self.design.cache)
+        for svm in self.svms:
+            svm.restore(svm.state(), self.device)
+
+    def _train(self, number: int) -> None:
+        design, scenes, fitting = self.design, self.fitting + self.validation, len(self.fitting)
+        late = number - design.root_rounds - design.part_rounds  # 0 in the round that validates, and 1 in the next
+        for svm, name in zip(self.svms, self.dataset.classes, strict=True):
+            generator = torch.Generator().manual_seed(1000 * self.seed + number)
+            order = torch.randperm(len(scenes) if late > 0 else fitting, generator=generator, device="cpu").tolist()
+            marked = [row for row in order if name in scenes[row].names]
+            empty = [row for row in order if name not in scenes[row].names and not scenes[row].crop]
+            if late < 0:
+                marked, empty = marked[: design.images], empty[: max(8, min(len(empty), design.images) // 3)]
+            elif late > 0:  # those that the last round searched hold little that is new
+                empty = [row for row in empty if row >= fitting]
+            if number == design.root_rounds + 1:
+                svm.place_parts()
+            svm.train(self.maps.of_class(scenes, marked + empty, name), len(marked + empty), generator)
+
+    def _validate(self) -> dict[str, Any]:
+        detector, validated = self._detector([svm.model() for svm in self.svms]), Measured()
+        validated.add_boxes(detector, self.validation, self.dataset.rule)
+        context = fit_context(detector, validated, self.dataset.rule)
+        if context.any():
+            detector.context, validated = context, Measured()
+            validated.add_boxes(detector, self.validation, self.dataset.rule)
+        validated.set_thresholds(detector)
+        metrics = {"validation_ap": validated.metrics["ap"]}
+        return {"thresholds": detector.thresholds, "context": context, "metrics": metrics}
+
+    def run_round(self, number: int) -> dict[str, Any]:
+        if number < self.round_count - 1:
+            self._train(number)
+            return self._validate() if number == self.round_count - 3 else {}
+        detector, validated = self._detector([svm.model() for svm in self.svms]), self.finished[-2]
+        detector.thresholds, detector.context = (validated[key].to(self.device) for key in ("thresholds", "context"))
+        measure = measure_viewpoints if self.design.viewpoints else measure_detector
+        self.outcome = measure(detector, self.dataset, self.test)
+        self.outcome.metrics.update(validated["metrics"])
+        return {}
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["svms"] = [svm.state() for svm in self.svms]
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        for svm, state in zip(self.svms, checkpoint["svms"], strict=True):
+            svm.restore(state, self.device)
+
+
+def fit_context(detector: PartDetector, measured: Measured, rule: str) -> Tensor:
+    """What the other classes' presence says of a detection beyond its own score, by logistic regression."""
+    from sklearn.linear_model import LogisticRegression
+
+    count, device = len(detector.classes), detector.thresholds.device
+    context = torch.zeros(count, count)
+    scenes = [(scene, found) for scene, found in measured.found if count > 1 and not scene.crop]
+    presences = [detector.presence({key: value.to(device) for key, value in found.items()}) for _, found in scenes]
+    for label, name in enumerate(detector.classes if scenes else ()):
+        rows, others = [], torch.arange(count) != label
+        for (scene, found), presence in zip(scenes, torch.stack(presences).cpu(), strict=True):
+            own, truth = found["labels"] == label, scene.only({name})
+            hits = match(found["boxes"][own], truth.boxes, truth.difficult, rule)[0]
+            rows.append(
+                torch.column_stack([hits, 4 * found["scores"][own], presence[others].expand(len(hits), -1)])[hits >= 0]
+            )
+        table = torch.cat(rows)
+        if min(table[:, 0].sum(), (1 - table[:, 0]).sum()) >= 10:
+            weights = torch.tensor(LogisticRegression(C=0.3).fit(table[:, 1:], table[:, 0]).coef_[0]).float()
+            context[label, others] = weights[1:] / (4 * weights[0].clamp(min=0.5))
+    return context.to(device)
