@@ -119,8 +119,13 @@ class Bank(nn.Module):
         return self.score(pyramid, self.maps(pyramid.canvas))
 
 
-def peaks(scores: Tensor, floor: float) -> Tensor:
-    """`[K, 3]`: the template, row and column of each score `[T, rows, columns]` above `floor` and its neighbours."""
-    padded = F.pad(scores, [1, 1, 1, 1], value=floor)
+def is_peak(scores: Tensor) -> Tensor:
+    """Which of `[..., rows, columns]` are no lower than their eight neighbours."""
+    padded = F.pad(scores, [1, 1, 1, 1], value=-float("inf"))
     across = padded[..., :-2].maximum(padded[..., 1:-1]).maximum(padded[..., 2:])
-    return ((scores >= across[:, :-2].maximum(across[:, 1:-1]).maximum(across[:, 2:])) & (scores > floor)).nonzero()
+    return scores >= across[..., :-2, :].maximum(across[..., 1:-1, :]).maximum(across[..., 2:, :])
+
+
+def peaks(scores: Tensor, floor: float) -> Tensor:
+    """`[K, 3]`: the template, row and column of each peak of `[T, rows, columns]` that is above `floor`."""
+    return (is_peak(scores) & (scores > floor)).nonzero()

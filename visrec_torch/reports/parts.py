@@ -47,7 +47,8 @@ def filters(outcome: DetectionOutcome) -> Iterator[Block]:
     for name, model in zip(outcome.model.classes, models, strict=False):
         block = Block(
             f"Filters: {name}",
-            "Edges that speak for the object, and what it costs to move each part (lighter is more). Each component also has a mirror image.",
+            "Edges that speak for the object, and what it costs to move each part (lighter is more). "
+            "Each component also has a mirror image.",
         )
         for component in range(0, len(model.sizes), 2):
             for caption, picture in _pictures(model, component).items():

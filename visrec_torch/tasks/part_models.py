@@ -48,12 +48,15 @@ class PartTask(SceneTask):
             marked = [row for row in order if name in scenes[row].names]
             empty = [row for row in order if name not in scenes[row].names and not scenes[row].crop]
             if late < 0:
-                marked, empty = marked[: design.images], empty[: max(8, min(len(empty), design.images) // 3)]
+                marked, empty = marked[: design.images], empty[: max(8, min(len(empty), design.images) // 4)]
             elif late > 0:  # those that the last round searched hold little that is new
                 empty = [row for row in empty if row >= fitting]
             if number == design.root_rounds + 1:
                 svm.place_parts()
-            svm.train(self.maps.of_class(scenes, marked + empty, name), len(marked + empty), generator)
+            rows = marked + empty  # new objects move the weights most, so the last round ends on background
+            if late <= 0:
+                rows = [rows[place] for place in torch.randperm(len(rows), generator=generator, device="cpu").tolist()]
+            svm.train(self.maps.of_class(scenes, rows, name), len(rows), generator)
 
     def _validate(self) -> dict[str, Any]:
         detector, validated = self._detector([svm.model() for svm in self.svms]), Measured()

@@ -1,21 +1,23 @@
 """The latent SVM of one class: it chooses each object's window and parts, mines negatives, and fits to both."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from visrec_torch.data.scenes import Scene
-from visrec_torch.detection.boxes import clipped, overlaps
 from visrec_torch.detection.designs import shape_groups
-from visrec_torch.detection.mining import MARGIN, near_objects
+from visrec_torch.detection.mining import MARGIN
 from visrec_torch.detection.parts.component import Component, assemble, describe, face_one_way
 from visrec_torch.detection.parts.maps import CellMaps, step_at
-from visrec_torch.detection.parts.model import PartModel, best_windows
+from visrec_torch.detection.parts.model import PartModel
+from visrec_torch.detection.parts.search import Search
 from visrec_torch.errors import InputError, check_positive
+
+_FEW, _POW, _EASY, _TRY, _SHARE, _TRIG = 300, 0.5, 600, 32, 12, 0.3
 
 
 @dataclass(kw_only=True)
@@ -37,8 +39,8 @@ class PartDesign:
     positive_weight: float = 2.0
     components: int = 3
     parts: int = 8
-    root_rounds: int = 3
-    part_rounds: int = 4
+    root_rounds: int = 2
+    part_rounds: int = 3
     images: int = 800
     megabytes: float = 2048
     cache: bool = True
@@ -55,25 +57,12 @@ class PartDesign:
 
 
 @dataclass
-class _Pool:
-    """Examples, of which the `capacity` with the highest scores stay. A key's newest example replaces its older."""
+class _Examples:
+    """Those of one pair of components. A window's or an object's newest example replaces its older one."""
 
-    capacity: int
-    pieces: list[tuple[Tensor, Tensor, Tensor]]  # examples, scores and keys
-
-    def add(self, examples: Tensor, scores: Tensor, keys: Tensor) -> None:
-        self.pieces.append((examples, scores, keys))
-        if sum(len(piece[1]) for piece in self.pieces) > 1.5 * self.capacity:
-            self.settle()
-
-    def settle(self) -> tuple[Tensor, Tensor, Tensor]:
-        examples, scores, keys = map(torch.cat, zip(*self.pieces, strict=True))
-        distinct, which = keys.unique(return_inverse=True)
-        rows = torch.zeros_like(distinct).scatter_reduce(0, which, torch.arange(len(keys), device=keys.device), "amax")
-        rows = rows[scores[rows].topk(min(len(rows), self.capacity)).indices]
-        self.pieces.clear()
-        self.pieces.append((examples.index_select(0, rows), scores[rows], keys[rows]))
-        return self.pieces[0]
+    objects: dict[int, Tensor] = field(default_factory=dict)
+    negatives: dict[int, Tensor] = field(default_factory=dict)
+    unseen_loss: float = 0.0  # of the examples that came after the last fit
 
 
 class LatentSVM:
@@ -81,132 +70,153 @@ class LatentSVM:
 
     def __init__(self, design: PartDesign, boxes: Tensor, budget: float) -> None:
         self.design, self.budget = design, budget
-        sizes = boxes[:, 2:4] - boxes[:, :2]
-        areas, shapes = sizes.prod(1), (sizes[:, 0] / sizes[:, 1]).log()
+        areas, shapes = (boxes[:, 2:4] - boxes[:, :2]).prod(1), _shapes(boxes)
         # Enlarge where many objects are smaller than a root, and shrink where next to none is that small.
         zoom = max((1500 / float(areas.quantile(0.2))) ** 0.5, min(1, (5000 / float(areas.quantile(0.02))) ** 0.5))
         self.zoom = 2 ** (-step_at(min(zoom, 4), design.levels) / design.levels)
-        self.components = []
-        for rows in shape_groups(shapes, design.components):
+        self.components, groups = [], shape_groups(shapes, design.components)
+        self.borders = torch.tensor([float(shapes[rows[0]]) for rows in groups[1:]])
+        for rows in groups:
             cells = float((areas[rows].quantile(0.2) * self.zoom**2).clamp(3000, 5000)) / 64
             shape = float(shapes[rows].median().exp().clamp(1 / 10, 10))
             height, width = (max(3, round(math.sqrt(cells * ratio))) for ratio in (1 / shape, shape))
             self.components.append(Component.blank(height, width, boxes.device))
         self.regression = boxes.new_zeros(2 * len(self.components), 3, 4)
-        self.forget_negatives()
+        self._forget()
 
     def model(self) -> PartModel:
         return assemble(self.components, self.regression, self.zoom)
 
-    def forget_negatives(self) -> None:
-        self.negatives = [self._pool(0.7) for _ in self.components]
-
-    def _pool(self, share: float) -> _Pool:
-        """A value takes two bytes in its pool, half again while that fills, and ten in the one SVM being fitted."""
+    def _forget(self) -> None:
+        """A value takes two bytes to keep, and ten more in the one SVM that is being fitted."""
         widths = [component.width for component in self.components]
-        return _Pool(max(16, min(12_000, int(share * self.budget / (3 * sum(widths) + 10 * max(widths))))), [])
+        self.examples = [_Examples() for _ in widths]
+        self.capacity = max(48, int(self.budget / (2 * sum(widths) + 10 * max(widths))))
 
     def place_parts(self) -> None:
         self.components = [component.with_parts(self.design.parts) for component in self.components]
         self.regression = self.regression.new_zeros(len(self.regression), 2 * self.design.parts + 3, 4)
-        self.forget_negatives()
-
-    def _windows(
-        self, model: PartModel, scene: Scene, maps: CellMaps, count: int, luck: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        """`[objects, tries, 5]`, the most promising that fit each object; and up to `count` that are clear of all."""
-        skipped = min(step_at(self.zoom, maps.levels) - maps.first, len(maps.shapes) - 1)
-        rough, places = model.scan(maps, skipped, False)
-        if luck is not None:
-            rough += luck.to(rough)[torch.arange(rough.numel(), device=rough.device) % len(luck)].view_as(rough)
-        truths = scene.boxes[~scene.difficult].to(rough)
-        hardest = best_windows(rough, places, count * (1 + 4 * len(scene.boxes)))
-        negatives = hardest[1][hardest[0].isfinite()]
-        clear = ~near_objects(clipped(model.root_boxes(maps, negatives), maps.size), scene).any(1)
-        negatives = negatives[clear][: 0 if scene.crop else count]
-        if len(truths) == 0:
-            return negatives.new_zeros(0, 1, 5), negatives
-
-        # Mirror images share their boxes, so half of the components are enough to find the overlaps.
-        spots = rough[0, 0].isfinite()
-        pairs, rough, places = len(self.components), rough[0][:, spots], places[:, spots].T
-        kinds = torch.arange(0, 2 * pairs, 2, device=places.device).repeat_interleave(len(places))[:, None]
-        boxes = model.root_boxes(maps, torch.cat([0 * kinds, kinds, places.repeat(pairs, 1)], 1))
-        fits = overlaps(truths, boxes if luck is not None else clipped(boxes, maps.size))[0].view(
-            len(truths), pairs, 1, -1
-        )
-        best = fits.flatten(1).amax(1)[:, None, None, None]
-        allowed = (fits >= (best if luck is not None else (best - 0.05).clamp(max=0.7))) & (best > 0.6)
-        values, order = rough.view(pairs, 2, -1).where(allowed, -torch.inf).flatten(1).topk(min(8, rough.numel()))
-        order = order.where(values.isfinite(), order[:, :1])[..., None]
-        positives = torch.cat([0 * order, order // len(places), places[order[..., 0] % len(places)]], 2)
-        return positives.masked_fill(~values[:, :1, None].isfinite(), -1), negatives
+        self._forget()
 
     def train(self, scenes: Iterable[tuple[int, Scene, CellMaps]], count: int, generator: torch.Generator) -> None:
         """One round, on `count` numbered scenes that hold only this class's boxes.
 
-        While the roots are blank, an object's window is the one that fits it best, and negatives are random.
+        A pair is fitted again as soon as its new negatives matter: many small steps settle where a few large ones
+        swing. The first round of a stage only gathers examples. While the roots are blank, an object's window is the
+        one that fits it best, and negatives are random.
         """
         model, blank = self.model(), not any(own.root.any() for own in self.components)
-        positives, arranged = [self._pool(0.3) for _ in self.components], []
-        room = len(self.components) * min(self.negatives[0].capacity, 1500 if blank else 10**9)
-        fresh = not self.negatives[0].pieces  # then the scores say little of what is hard
-        share = max(2, min(room, 12_000) // count if fresh else 3 * room // count)
-        share = min(share, 24 if fresh else 64)
-        for number, scene, maps in scenes:
-            luck = torch.rand(20_011, generator=generator, device="cpu") if blank else None
-            tries, windows = self._windows(model, scene, maps, share, luck)
-            found = tries[:, 0, 0] >= 0
-            tries = tries[found]
-            windows, start = torch.cat([tries.flatten(0, 1), windows]), tries[..., 0].numel()
-            scores, moves = model(maps, windows)
-            own = (
-                scores[:start].view(tries.shape[:2]).argmax(1)
-                + torch.arange(len(tries), device=scores.device) * tries.shape[1]
-            )
-            hard = start + (scores[start:] > (-torch.inf if fresh else MARGIN)).nonzero()[:, 0]
-            windows, scores, moves = (values[torch.cat([own, hard])] for values in (windows, scores, moves))
-            if len(own):
-                truths = scene.boxes[~scene.difficult].to(scores)[found]
-                arranged.append(
-                    (windows[: len(own), 1], truths, *model.arrangement(maps, windows[: len(own)], moves[: len(own)]))
+        starting, has_parts, arranged = not any(own.objects for own in self.examples), model.parts.numel() > 0, []
+        share = min(_SHARE, -(-min(1000, self.capacity // 3) // count)) if starting else _SHARE
+        for done, (number, scene, maps) in enumerate(scenes):
+            search = Search(model, scene, maps, blank, generator)
+            if len(truths := scene.boxes[~scene.difficult].to(model.bias)):
+                # Until their scores compare, the pairs keep to their own shapes.
+                pairs = (
+                    None if has_parts and not starting else torch.bucketize(_shapes(truths), self.borders.to(truths))
                 )
-            keys = (windows * windows.new_tensor([0, 1, 2**5, 2**13, 2**26])).sum(1) + number * 2**39
-            for pair, (rows, examples) in enumerate(describe(model, maps, windows, moves)):
-                split = int((rows < len(own)).sum())
-                if split:  # past its capacity, a pool of positives keeps a random share
-                    order = torch.rand(split, generator=generator, device="cpu").to(scores)
-                    positives[pair].add(examples[:split].clone(), order, keys[rows[:split]])
-                self.negatives[pair].add(examples[split:], scores[rows[split:]], keys[rows[split:]])
-        self._fit(positives, blank)
+                arranged.append(self._add_objects(search, number, truths, pairs))
+            if not starting or done * share < self.capacity // 3:
+                edges = min(-(-300 // count), share) * (done < 300)
+                self._add_negatives(search, number, share, edges, -torch.inf if starting else MARGIN)
+            due = [] if starting else [pair for pair, own in enumerate(self.examples) if self._is_due(own)]
+            for pair in due:
+                self._fit(pair, blank, generator)
+            model = self.model() if due else model
+        for pair in range(len(self.components)):
+            self._fit(pair, blank, generator)
         if arranged:
             self.regression = fit_regression(len(model.sizes), *map(torch.cat, zip(*arranged, strict=True)))
 
-    def _fit(self, positives: list[_Pool], blank: bool) -> None:
-        for pair, (component, own, pool) in enumerate(zip(self.components, positives, self.negatives, strict=True)):
-            negatives, _, keys = pool.settle()
-            if not own.pieces or len(negatives) == 0:
-                if blank:
-                    component.bias -= 10  # no object chose this shape
-                continue
-            objects = face_one_way(own.settle()[0], component.root.shape) if blank else own.settle()[0]
-            costs = torch.full([len(objects) + len(negatives)], -self.design.C, device=keys.device)
-            costs[: len(objects)] *= -self.design.positive_weight
-            self.components[pair], scores = component.fitted(torch.cat([objects, negatives]), costs)
-            scores = scores[len(objects) :]
-            kept = scores.topk(max(int((scores > MARGIN - 0.1).sum()), min(len(scores), 50))).indices
-            pool.pieces = [(negatives[kept], scores[kept], keys[kept])]
+    def _add_objects(self, search: Search, number: int, truths: Tensor, pairs: Tensor | None) -> tuple[Tensor, ...]:
+        """Each at its best window. Gives what `fit_regression` takes."""
+        model, maps, (tries, found) = search.model, search.maps, search.on_objects(truths, pairs)
+        scores, moves = model(maps, tries.flatten(0, 1))
+        best = scores.view(tries.shape[:2]).argmax(1) + tries.shape[1] * torch.arange(len(tries), device=tries.device)
+        windows, moves, keys = tries.flatten(0, 1)[best], moves[best], found + number * 2**20
+        known = [any(key in own.objects for own in self.examples) for key in keys.tolist()]
+        new = ~keys.new_tensor(known, dtype=torch.bool)
+        for own, (rows, examples) in zip(self.examples, describe(model, maps, windows, moves), strict=True):
+            for key in keys.tolist():
+                own.objects.pop(key, None)
+            rows = rows[: self.capacity // 3 - len(own.objects)]
+            own.objects.update(_by_key(keys[rows], examples[: len(rows)]))
+            own.unseen_loss += self._weight(own) * float((1 - scores[best[rows[new[rows]]]]).clamp(min=0).sum())
+        return windows[:, 1], truths[found], *model.arrangement(maps, windows, moves)
+
+    def _add_negatives(self, search: Search, number: int, share: int, edges: int, least: float) -> None:
+        """For each pair, its `share` hardest windows above `least`, and some on the edge whatever their scores."""
+        model, maps, fixed = search.model, search.maps, search.on_the_edge(edges)
+        windows = torch.cat([fixed, search.false_alarms(_TRY if model.parts.numel() else share)])
+        scores, moves = model(maps, windows)
+        owned = windows[len(fixed) :, 1] // 2 == torch.arange(len(self.components), device=windows.device)[:, None]
+        values, hard = scores[len(fixed) :].where(owned, -torch.inf).topk(min(share, owned.shape[1]))
+        chosen = torch.cat([torch.arange(len(fixed), device=hard.device), len(fixed) + hard[values > least]])
+        windows, losses = windows[chosen], (scores[chosen] + 1).clamp(min=0)
+        keys = (windows * windows.new_tensor([0, 1, 2**6, 2**14, 2**27])).sum(1) + number * 2**40
+        for own, (rows, examples) in zip(self.examples, describe(model, maps, windows, moves[chosen]), strict=True):
+            known = [key in own.negatives for key in keys[rows].tolist()]
+            own.unseen_loss += float(losses[rows][~rows.new_tensor(known, dtype=torch.bool)].sum())
+            own.negatives.update(_by_key(keys[rows], examples))
+
+    def _weight(self, own: _Examples) -> float:
+        """Of an object against a negative. Where they are few, an SVM would rather give them all up."""
+        return self.design.positive_weight * max(1, _FEW / max(1, len(own.objects))) ** _POW
+
+    def _is_due(self, own: _Examples) -> bool:
+        full = len(own.objects) + len(own.negatives) >= self.capacity
+        return full or own.unseen_loss > _TRIG * max(500, 2 * len(own.objects))
+
+    def _fit(self, pair: int, blank: bool, generator: torch.Generator) -> None:
+        component, own, design = self.components[pair], self.examples[pair], self.design
+        own.unseen_loss, count = 0.0, len(own.objects)
+        if not (own.objects and own.negatives):
+            if not own.objects:  # no object has this shape
+                self.components[pair] = replace(component, bias=torch.full_like(component.bias, -10.0))
+            own.negatives.clear()
+            return
+        examples = torch.stack([*own.objects.values(), *own.negatives.values()])
+        if blank:
+            examples[:count] = face_one_way(examples[:count], component.root.shape)
+            own.objects = dict(zip(own.objects, examples[:count].clone(), strict=True))
+        costs = torch.full([len(examples)], -design.C, device=examples.device)
+        costs[:count] *= -self._weight(own)
+        self.components[pair], scores = component.fitted(examples, costs)
+        # Those near the margin stay, and some easy ones too: without them, the next fit may swing their way.
+        scores, keys = scores[count:].cpu(), list(own.negatives)
+        near = scores > MARGIN
+        ranks = scores + torch.where(near, 2, torch.rand(len(keys), generator=generator, device="cpu"))
+        kept = ranks.topk(min(len(keys), self.capacity // 2, int(near.sum()) + _EASY)).indices.tolist()
+        own.negatives = {keys[row]: own.negatives[keys[row]] for row in kept}
 
     def state(self) -> dict[str, Any]:
-        components, negatives = [vars(own) for own in self.components], [pool.pieces for pool in self.negatives]
-        return {"components": components, "regression": self.regression, "negatives": negatives}
+        def packed(examples: dict[int, Tensor]) -> tuple[list[int], Tensor]:
+            return list(examples), torch.stack(list(examples.values())) if examples else torch.zeros(0)
+
+        examples = [(packed(own.objects), packed(own.negatives)) for own in self.examples]
+        return {
+            "components": [vars(own) for own in self.components],
+            "regression": self.regression,
+            "examples": examples,
+        }
 
     def restore(self, state: dict[str, Any], device: torch.device) -> None:
         self.components = [Component(**{k: v.to(device) for k, v in own.items()}) for own in state["components"]]
         self.regression = state["regression"].to(device)
-        self.forget_negatives()
-        for pool, pieces in zip(self.negatives, state["negatives"], strict=True):
-            pool.pieces = [(rows.to(device), scores.to(device), keys.to(device)) for rows, scores, keys in pieces]
+        self._forget()
+        self.examples = [
+            _Examples(*(dict(_by_key(torch.tensor(keys), rows.to(device))) for keys, rows in sides))
+            for sides in state["examples"]
+        ]
+
+
+def _by_key(keys: Tensor, examples: Tensor) -> Iterator[tuple[int, Tensor]]:
+    """Copies, so that one row which stays does not hold on to all the others."""
+    return zip(keys.tolist(), map(Tensor.clone, examples), strict=True)
+
+
+def _shapes(boxes: Tensor) -> Tensor:
+    return ((boxes[:, 2] - boxes[:, 0]) / (boxes[:, 3] - boxes[:, 1])).log()
 
 
 def fit_regression(count: int, components: Tensor, truths: Tensor, boxes: Tensor, features: Tensor) -> Tensor:
