@@ -7,12 +7,12 @@ task: parts
 
 model:
   _target_: visrec_torch.detection.parts.latent.PartDesign
-  C: 0.003
-  positive_weight: 2
+  C: 0.002
+  positive_weight: 6
   components: 3  # the most aspect ratios for a class, each with its mirror image
   parts: 8
-  root_rounds: 3
-  part_rounds: 4
+  root_rounds: 2
+  part_rounds: 3
   images: 800  # the most that an early round searches
   megabytes: 2048  # for the examples, with the solver's copies
   cache: true

@@ -83,10 +83,10 @@ def usable_boxes(scenes: Sequence[Scene], name: str | None = None) -> Tensor:
     return torch.stack(rows) if rows else torch.zeros(0, 8)
 
 
-def shape_groups(shapes: Tensor, most: int) -> tuple[Tensor, ...]:
-    """Rows in equal groups by their log aspect ratio. There are several only where they are many and differ."""
+def shape_groups(shapes: Tensor, most: int, span: float) -> tuple[Tensor, ...]:
+    """Rows in equal groups by their log aspect ratio. Each holds 25 or more, and covers about `span` or more."""
     spread = float(shapes.quantile(0.9) - shapes.quantile(0.1))
-    return shapes.argsort().tensor_split(max(1, min(most, len(shapes) // 25, math.ceil(spread / 0.5))))
+    return shapes.argsort().tensor_split(max(1, min(most, len(shapes) // 25, math.ceil(spread / span))))
 
 
 @dataclass(kw_only=True)
@@ -119,7 +119,7 @@ class HOGDesign(Design):
         sizes = boxes[:, 2:4] - boxes[:, :2]
         shapes = (sizes[:, 0] / sizes[:, 1]).log()
         cells = min(self.cells, max(self.cells / 2, float(sizes.prod(1).quantile(0.2)) / 64))
-        for rows in shape_groups(shapes, self.shapes):
+        for rows in shape_groups(shapes, self.shapes, 0.5):
             shape = float(shapes[rows].median().exp().clamp(1 / 16, 16))
             width, height = 8 * math.sqrt(cells * shape), 8 * math.sqrt(cells / shape)
             context = float((boxes[rows, 4:] / sizes[rows, 1:] * height).median())

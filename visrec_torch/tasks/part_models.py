@@ -23,6 +23,7 @@ class PartTask(SceneTask):
     def __init__(self, design: PartDesign, dataset: SceneSet, seed: int) -> None:
         super().__init__(dataset, seed)
         self.design, self.round_count = design, design.root_rounds + design.part_rounds + 3
+        self.scenes = self.fitting + self.validation
         budget = design.megabytes * 2**20 / len(dataset.classes)
         self.svms = [LatentSVM(design, usable_boxes(self.fitting, name), budget) for name in dataset.classes]
         self._detector([svm.model() for svm in self.svms])  # so that bad heights fail at once
@@ -39,24 +40,28 @@ class PartTask(SceneTask):
         for svm in self.svms:
             svm.restore(svm.state(), self.device)
 
+    def _passes(self, name: str, late: int, generator: torch.Generator) -> list[list[int]]:
+        """Rows of `self.scenes` to search. `late` is 0 in the round that validates, and 1 in the one after."""
+        most, fitting = self.design.images, len(self.fitting)
+        order = torch.randperm(len(self.scenes) if late > 0 else fitting, generator=generator, device="cpu").tolist()
+        marked = [row for row in order if name in self.scenes[row].names]
+        empty = [row for row in order if name not in self.scenes[row].names and not self.scenes[row].crop]
+        few = max(8, min(len(order), most) // 5)
+        if late > 0:  # new objects move the weights most, so training ends on what has not changed
+            return [marked, [row for row in empty if row >= fitting] + (empty + marked)[:few]]
+        chosen = set(order if late == 0 else marked[:most] + empty[:few])
+        return [
+            [row for row in order if row in chosen and (name in self.scenes[row].names or not self.scenes[row].crop)]
+        ]
+
     def _train(self, number: int) -> None:
-        design, scenes, fitting = self.design, self.fitting + self.validation, len(self.fitting)
-        late = number - design.root_rounds - design.part_rounds  # 0 in the round that validates, and 1 in the next
+        late = number - self.design.root_rounds - self.design.part_rounds
         for svm, name in zip(self.svms, self.dataset.classes, strict=True):
             generator = torch.Generator().manual_seed(1000 * self.seed + number)
-            order = torch.randperm(len(scenes) if late > 0 else fitting, generator=generator, device="cpu").tolist()
-            marked = [row for row in order if name in scenes[row].names]
-            empty = [row for row in order if name not in scenes[row].names and not scenes[row].crop]
-            if late < 0:
-                marked, empty = marked[: design.images], empty[: max(8, min(len(empty), design.images) // 4)]
-            elif late > 0:  # those that the last round searched hold little that is new
-                empty = [row for row in empty if row >= fitting]
-            if number == design.root_rounds + 1:
+            if number == self.design.root_rounds + 1:
                 svm.place_parts()
-            rows = marked + empty  # new objects move the weights most, so the last round ends on background
-            if late <= 0:
-                rows = [rows[place] for place in torch.randperm(len(rows), generator=generator, device="cpu").tolist()]
-            svm.train(self.maps.of_class(scenes, rows, name), len(rows), generator)
+            for turn, rows in enumerate(self._passes(name, late, generator)):
+                svm.train(self.maps.of_class(self.scenes, rows, name), len(rows), generator, turn == 0)
 
     def _validate(self) -> dict[str, Any]:
         detector, validated = self._detector([svm.model() for svm in self.svms]), Measured()

@@ -17,7 +17,9 @@ from visrec_torch.detection.parts.model import PartModel
 from visrec_torch.detection.parts.search import Search
 from visrec_torch.errors import InputError, check_positive
 
-_FEW, _POW, _EASY, _TRY, _SHARE, _TRIG = 300, 0.5, 600, 32, 12, 0.3
+_FEW = 300  # objects of a pair, below which each counts for more
+_EASY = 600  # negatives of a pair that are kept beyond the margin
+_TRIED, _KEPT = 32, 12  # windows of a scene that a pair scores in full, and that it may keep
 
 
 @dataclass(kw_only=True)
@@ -35,8 +37,8 @@ class PartDesign:
         levels, viewpoints, min_height, max_height: as for `PartDetector`.
     """
 
-    C: float = 0.003
-    positive_weight: float = 2.0
+    C: float = 0.002
+    positive_weight: float = 6.0
     components: int = 3
     parts: int = 8
     root_rounds: int = 2
@@ -74,7 +76,7 @@ class LatentSVM:
         # Enlarge where many objects are smaller than a root, and shrink where next to none is that small.
         zoom = max((1500 / float(areas.quantile(0.2))) ** 0.5, min(1, (5000 / float(areas.quantile(0.02))) ** 0.5))
         self.zoom = 2 ** (-step_at(min(zoom, 4), design.levels) / design.levels)
-        self.components, groups = [], shape_groups(shapes, design.components)
+        self.components, groups = [], shape_groups(shapes, design.components, 0.3)
         self.borders = torch.tensor([float(shapes[rows[0]]) for rows in groups[1:]])
         for rows in groups:
             cells = float((areas[rows].quantile(0.2) * self.zoom**2).clamp(3000, 5000)) / 64
@@ -98,8 +100,10 @@ class LatentSVM:
         self.regression = self.regression.new_zeros(len(self.regression), 2 * self.design.parts + 3, 4)
         self._forget()
 
-    def train(self, scenes: Iterable[tuple[int, Scene, CellMaps]], count: int, generator: torch.Generator) -> None:
-        """One round, on `count` numbered scenes that hold only this class's boxes.
+    def train(
+        self, scenes: Iterable[tuple[int, Scene, CellMaps]], count: int, generator: torch.Generator, regress: bool
+    ) -> None:
+        """One round, on `count` numbered scenes that hold only this class's boxes. To `regress` is to fit the boxes' regression to them too.
 
         A pair is fitted again as soon as its new negatives matter: many small steps settle where a few large ones
         swing. The first round of a stage only gathers examples. While the roots are blank, an object's window is the
@@ -107,7 +111,7 @@ class LatentSVM:
         """
         model, blank = self.model(), not any(own.root.any() for own in self.components)
         starting, has_parts, arranged = not any(own.objects for own in self.examples), model.parts.numel() > 0, []
-        share = min(_SHARE, -(-min(1000, self.capacity // 3) // count)) if starting else _SHARE
+        share = min(_KEPT, -(-min(1000, self.capacity // 3) // count)) if starting else _KEPT
         for done, (number, scene, maps) in enumerate(scenes):
             search = Search(model, scene, maps, blank, generator)
             if len(truths := scene.boxes[~scene.difficult].to(model.bias)):
@@ -125,7 +129,7 @@ class LatentSVM:
             model = self.model() if due else model
         for pair in range(len(self.components)):
             self._fit(pair, blank, generator)
-        if arranged:
+        if arranged and regress:
             self.regression = fit_regression(len(model.sizes), *map(torch.cat, zip(*arranged, strict=True)))
 
     def _add_objects(self, search: Search, number: int, truths: Tensor, pairs: Tensor | None) -> tuple[Tensor, ...]:
@@ -147,7 +151,7 @@ class LatentSVM:
     def _add_negatives(self, search: Search, number: int, share: int, edges: int, least: float) -> None:
         """For each pair, its `share` hardest windows above `least`, and some on the edge whatever their scores."""
         model, maps, fixed = search.model, search.maps, search.on_the_edge(edges)
-        windows = torch.cat([fixed, search.false_alarms(_TRY if model.parts.numel() else share)])
+        windows = torch.cat([fixed, search.false_alarms(_TRIED if model.parts.numel() else share)])
         scores, moves = model(maps, windows)
         owned = windows[len(fixed) :, 1] // 2 == torch.arange(len(self.components), device=windows.device)[:, None]
         values, hard = scores[len(fixed) :].where(owned, -torch.inf).topk(min(share, owned.shape[1]))
@@ -161,11 +165,11 @@ class LatentSVM:
 
     def _weight(self, own: _Examples) -> float:
         """Of an object against a negative. Where they are few, an SVM would rather give them all up."""
-        return self.design.positive_weight * max(1, _FEW / max(1, len(own.objects))) ** _POW
+        return self.design.positive_weight * max(1, _FEW / max(1, len(own.objects))) ** 0.5
 
     def _is_due(self, own: _Examples) -> bool:
         full = len(own.objects) + len(own.negatives) >= self.capacity
-        return full or own.unseen_loss > _TRIG * max(500, 2 * len(own.objects))
+        return full or own.unseen_loss > 0.3 * max(500, 2 * len(own.objects))
 
     def _fit(self, pair: int, blank: bool, generator: torch.Generator) -> None:
         component, own, design = self.components[pair], self.examples[pair], self.design
