@@ -24,3 +24,8 @@ detection_report:
   filters: {_target_: visrec_torch.reports.parts.filters}
   parts: {_target_: visrec_torch.reports.parts.detections}
   failures: {_target_: visrec_torch.reports.detections.failures}
+footage_report:
+  results: {_target_: visrec_torch.reports.footage.results}
+subspace_report:
+  results: {_target_: visrec_torch.reports.subspaces.results}
+  pictures: {_target_: visrec_torch.reports.subspaces.pictures}

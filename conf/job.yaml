@@ -2,7 +2,7 @@
 seed: 0
 output_dir: null  # outputs/<name>-<hash of the config>
 overwrite: false
-task: classification  # or detection, parts
+task: classification  # or detection, parts, self_training, subspace
 metric: accuracy  # or error: what the table shows and a sweeper is given
 
 hydra:  # it writes nothing of its own but a sweep's summary

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from visrec_torch.data.dataset import Dataset
-from visrec_torch.data.scenes import Scene, SceneSet
+from visrec_torch.data.footage import Footage
+from visrec_torch.data.scenes import Marked, Scene, SceneSet
 from visrec_torch.errors import InputError
 
 Random = np.random.Generator
@@ -129,8 +130,33 @@ def _scenes(classes: Random, rng: Random) -> SceneSet:
     return SceneSet("scenes", scenes[:40], scenes[40:])
 
 
-_KINDS: dict[str, Callable[[Random, Random], Dataset | SceneSet]] = {
+def _footage(classes: Random, rng: Random) -> Footage:
+    """Walkers who cross a cluttered square, and look larger lower down."""
+    count, side, walkers = 60, 192, 3
+    clutter = _random_ellipses(classes, (40,), 1.0, (0.02, 0.2))
+    clutter[:, 2] /= 2
+    frames, labels = [], dict[int, list[Marked]]()
+    for number in range(count):
+        heights = rng.uniform(-0.6, 0.55, walkers)
+        places = zip(
+            np.linspace(-0.6, 0.6, walkers) + rng.uniform(-0.25, 0.25, walkers),
+            heights,
+            0.33 + 0.08 * heights,
+            strict=True,
+        )
+        boxes, figures = [], []
+        for x, y, size in places:
+            figures += _figure(rng, x, y, size)
+            boxes.append((np.array([x, y, x, y]) + size * np.array([-0.38, -1, 0.38, 1]) + 1) * side / 2)
+        frames.append(np.concatenate([clutter, figures]))
+        labels[number + 1] = [("", box.tolist(), False) for box in boxes]
+    images = paint(np.stack(frames), np.full((count, 3), 0.55), (side, side), 3, rng)
+    return Footage("footage", images, range(1, 41), range(41, count + 1), labels)
+
+
+_KINDS: dict[str, Callable[[Random, Random], Dataset | SceneSet | Footage]] = {
     "scenes": _scenes,
+    "footage": _footage,
     "faces": _faces,
     "turntable": _turntable,
     "objects": _objects,
@@ -138,7 +164,7 @@ _KINDS: dict[str, Callable[[Random, Random], Dataset | SceneSet]] = {
 }
 
 
-def make_sample(kind: str, seed: int = 0, draw: int = 0, root: str | None = None) -> Dataset | SceneSet:
+def make_sample(kind: str, seed: int = 0, draw: int = 0, root: str | None = None) -> Dataset | SceneSet | Footage:
     if root is not None:
         raise InputError("data.root needs the kind of data too, such as data=folder.")
     if kind not in _KINDS:

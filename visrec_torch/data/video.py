@@ -1,10 +1,11 @@
 """Frames of video files."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import torch
 from PIL import Image
@@ -25,25 +26,38 @@ class Frame:
     time: float
 
     def read(self) -> Tensor:
-        return next(islice(read_frames(self.path), self.number, None))[1]
+        return next(read_frames(self.path, lambda frame: frame.number == self.number))[1]
 
 
-def read_frames(path: Path) -> Iterator[tuple[Frame, Tensor]]:
-    """Each frame, with its upright uint8 `[3, H, W]` image."""
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
     import av
 
     try:
         with av.open(str(path.absolute())) as container:
-            start: float | None = None
-            for number, frame in enumerate(container.decode(video=0)):
-                time = (
-                    number / float(container.streams.video[0].guessed_rate or 25) if frame.time is None else frame.time
-                )
-                start = time if start is None else start
-                pixels = torch.from_numpy(frame.to_ndarray(format="rgb24")).rot90(round(frame.rotation / 90))
-                yield Frame(path, number, time - start), pixels.permute(2, 0, 1)
+            container.streams.video[0].thread_type = "AUTO"
+            yield container
     except (av.FFmpegError, IndexError) as error:
         raise InputError(f"Cannot read the video {path}: {getattr(error, 'strerror', 'it has no picture')}.") from None
+
+
+def count_frames(path: Path) -> int:
+    """Without decoding them. Headers are often wrong about this."""
+    with _opened(path) as container:
+        return sum(packet.size > 0 and not packet.is_discard for packet in container.demux(video=0))
+
+
+def read_frames(path: Path, wanted: Callable[[Frame], bool] | None = None) -> Iterator[tuple[Frame, Tensor]]:
+    """Each frame that is `wanted`, with its upright uint8 `[3, H, W]` image."""
+    with _opened(path) as container:
+        start: float | None = None
+        for number, frame in enumerate(container.decode(video=0)):
+            time = number / float(container.streams.video[0].guessed_rate or 25) if frame.time is None else frame.time
+            start = time if start is None else start
+            place = Frame(path, number, time - start)
+            if wanted is None or wanted(place):
+                pixels = torch.from_numpy(frame.to_ndarray(format="rgb24")).rot90(round(frame.rotation / 90))
+                yield place, pixels.permute(2, 0, 1)
 
 
 def write_video(path: Path, frames: Iterable[tuple[float, Image.Image]]) -> None:

@@ -4,10 +4,11 @@ from visrec_torch.detection.components import Components
 from visrec_torch.detection.detector import BoxFinder, Detector
 from visrec_torch.detection.parts.detector import PartDetector
 from visrec_torch.detection.parts.model import PartModel
-from visrec_torch.detection.templates import Bank, LinearTemplate, QuadraticTemplate
+from visrec_torch.detection.templates import Bank, BoostedTemplate, LinearTemplate, QuadraticTemplate
 
 __all__ = [
     "Bank",
+    "BoostedTemplate",
     "BoxFinder",
     "Components",
     "Detector",

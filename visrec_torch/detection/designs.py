@@ -13,7 +13,7 @@ from visrec_torch.detection.components import Components
 from visrec_torch.detection.learners import fit_linear
 from visrec_torch.detection.mining import Scorer
 from visrec_torch.detection.pyramid import Pyramid
-from visrec_torch.detection.templates import Bank, LinearTemplate, QuadraticTemplate
+from visrec_torch.detection.templates import Bank, BoostedTemplate, LinearTemplate, QuadraticTemplate, Template
 from visrec_torch.detection.windows import WindowScores
 from visrec_torch.errors import InputError, check_positive
 from visrec_torch.features import HOG, Haar, TexturedHOG
@@ -106,7 +106,7 @@ class HOGDesign(Design):
     shapes: int = 3
 
     @property
-    def _features(self) -> HOG:
+    def _features(self) -> HOG | Haar:
         return TexturedHOG(8) if self.texture else HOG(8)
 
     def banks(self, scenes: Sequence[Scene], classes: Sequence[str]) -> list[Bank]:
@@ -115,7 +115,7 @@ class HOGDesign(Design):
         ]
         return [Bank(self._features, templates)]
 
-    def _templates(self, boxes: Tensor, label: int) -> Iterator[LinearTemplate]:
+    def _templates(self, boxes: Tensor, label: int) -> Iterator[Template]:
         sizes = boxes[:, 2:4] - boxes[:, :2]
         shapes = (sizes[:, 0] / sizes[:, 1]).log()
         cells = min(self.cells, max(self.cells / 2, float(sizes.prod(1).quantile(0.2)) / 64))
@@ -126,11 +126,33 @@ class HOGDesign(Design):
             margin = self.margin if context >= 4 else 0
             window = [8 * (max(2, round(side / 8)) + 2 * margin) for side in (height, width)]
             left, top = (window[1] - width) / 2, (window[0] - height) / 2
-            filters = torch.zeros(1, self._features.channels, window[0] // 8, window[1] // 8)
-            yield LinearTemplate(filters, torch.zeros(()), window, [left, top, left + width, top + height], label)
+            yield self._template(window, [left, top, left + width, top + height], label)
+
+    def _template(self, window: list[int], box: list[float], label: int) -> Template:
+        filters = torch.zeros(1, self._features.channels, window[0] // 8, window[1] // 8)
+        return LinearTemplate(filters, torch.zeros(()), window, box, label)
 
     def methods(self, banks: Sequence[Bank], validation: Sequence[Scene], classes: Sequence[str]) -> Methods:
         return Methods.single("hog", banks[0], classes)
+
+
+@dataclass(kw_only=True)
+class BoostDesign(HOGDesign):
+    """The same windows, with AdaBoost of so many `stumps` on Haar features. It has no use for `C`."""
+
+    C: float = 1.0
+    stumps: int = 300
+
+    @property
+    def _features(self) -> Haar:
+        return Haar(4)
+
+    def _template(self, window: list[int], box: list[float], label: int) -> Template:
+        filters, zeros = torch.zeros(1, self._features.channels, window[0] // 4 - 1, window[1] // 4 - 1), torch.zeros
+        count = self.stumps
+        return BoostedTemplate(
+            filters, zeros(count, 3).long(), zeros(count), zeros(count), zeros(()), window, box, label
+        )
 
 
 _WINDOW = (128, 64)

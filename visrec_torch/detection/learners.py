@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from visrec_torch.detection.templates import QuadraticTemplate, Template, standardise
+from visrec_torch.classifiers.boosting import boost
+from visrec_torch.detection.templates import BoostedTemplate, QuadraticTemplate, Template, standardise
 from visrec_torch.kernels import Polynomial
 from visrec_torch.kernels.comparisons import compare_within
 from visrec_torch.kernels.matrix import KernelMatrix
@@ -23,8 +24,24 @@ def fit_linear(x: Tensor, costs: Tensor, tolerance: float = 1e-3) -> tuple[Tenso
     return found[:-1], constant * found[-1] - found[:-1] @ mean
 
 
+def _fit_stumps(template: BoostedTemplate, x: Tensor, sides: Tensor) -> Tensor:
+    stumps = boost(x, sides[:, None], len(template.steps), 0.5, torch.Generator().manual_seed(0))
+    columns, scores = stumps.columns[:, 0], stumps(x)[:, 0]
+    unit = scores[sides > 0].quantile(0.2).clamp(min=1)  # so that margins are near ±1, as an SVM's are
+    template.places = torch.stack(torch.unravel_index(columns, template.filters.shape[1:]), 1)
+    template.thresholds, template.steps, template.bias = (
+        stumps.thresholds[:, 0],
+        stumps.steps[:, 0] / unit,
+        stumps.bias[0] / unit,
+    )
+    template.filters = torch.zeros_like(x[0]).index_add(0, columns, template.steps).view_as(template.filters)
+    return scores / unit
+
+
 def fit_template(template: Template, x: Tensor, costs: Tensor) -> Tensor:
     """Set a template's filters, and return the scores of its examples."""
+    if isinstance(template, BoostedTemplate):
+        return _fit_stumps(template, x, costs.sign())
     if not isinstance(template, QuadraticTemplate):
         weights, template.bias = fit_linear(x, costs)
         template.filters = weights.view_as(template.filters)

@@ -40,6 +40,42 @@ class LinearTemplate(Template):
         return sums.as_strided([count, height - rows + 1, width - columns + 1], [height * width, width, 1]) + self.bias
 
 
+class BoostedTemplate(Template):
+    """Thresholds on single features, as `Stumps` has them. `filters` holds how much each feature decides."""
+
+    places: Tensor
+    thresholds: Tensor
+    steps: Tensor
+
+    def __init__(
+        self,
+        filters: Tensor,
+        places: Tensor,
+        thresholds: Tensor,
+        steps: Tensor,
+        bias: Tensor,
+        window: Sequence[int],
+        box: Sequence[float],
+        label: int,
+    ) -> None:
+        super().__init__(filters, bias, window, box, label)
+        hold(self, places=places, thresholds=thresholds, steps=steps)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        rows, columns = maps.shape[2] - self.filters.shape[2] + 1, maps.shape[3] - self.filters.shape[3] + 1
+        planes = maps.transpose(0, 1).contiguous()
+        channels, ys, xs = self.places.unbind(1)
+        # Each stump reads one stretch of memory, which holds its feature for every window in turn.
+        count = planes[0].numel() - (self.filters.shape[2] - 1) * maps.shape[3] - self.filters.shape[3] + 1
+        starts = channels * planes[0].numel() + ys * maps.shape[3] + xs
+        stretches, total = planes.flatten().unfold(0, count, 1), maps.new_zeros(planes[0].numel())
+        size = tile_rows(maps, 8 * count)
+        for first in range(0, len(starts), size):
+            fired = stretches[starts[first : first + size]].gt_(self.thresholds[first : first + size, None])
+            total[:count] += self.steps[first : first + size] @ fired
+        return total.view_as(planes[0])[:, :rows, :columns] + self.bias
+
+
 def standardise(windows: Tensor) -> Tensor:
     """Rows with a mean of zero and a length of one, unless they are nearly flat."""
     centred = windows - windows.mean(1, keepdim=True)

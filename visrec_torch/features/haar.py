@@ -33,7 +33,7 @@ class Haar(nn.Module):
         super().__init__()
         if cell < 2 or cell % 2:
             raise InputError(f"A Haar cell is an even number of pixels, not {cell}.")
-        self.cell, self.reach = cell, 2
+        self.cell, self.reach, self.channels = cell, 2, 15
 
     def forward(self, images: Images) -> Tensor:
         maps: list[Tensor] = []

@@ -26,7 +26,9 @@ def run_job(config: DictConfig) -> float:
         settings["output_dir"] = str(Path(settings["output_dir"] or hydra_config.sweep.dir, str(hydra_config.job.num)))
     if "checkpoint" in settings:
         metrics = jobs.evaluate(settings).metrics
-        return next((metrics[key] for key in (settings["metric"], "ap", "detection_rate") if key in metrics), 0.0)
+        return next(
+            (metrics[key] for key in (settings["metric"], "ap", "detection_rate", "error") if key in metrics), 0.0
+        )
     return jobs.train(settings).metrics[f"validation_{settings['metric']}"]
 
 

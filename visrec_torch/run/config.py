@@ -16,13 +16,15 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from visrec_torch.data.dataset import Dataset
+from visrec_torch.data.footage import Footage
 from visrec_torch.data.scenes import SceneSet
 from visrec_torch.errors import InputError
 from visrec_torch.storage import PRETRAINED
 from visrec_torch.tasks.recipe import Feature, Method, Recipe
 
+Data = Dataset | SceneSet | Footage
 CONFIG_PACKAGE = "visrec_torch.conf"
-PATH_KEYS = ("data.root", "data.test", "model.vocabulary", "checkpoint", "output_dir")
+PATH_KEYS = ("data.root", "data.test", "data.labels", "model.vocabulary", "checkpoint", "output_dir")
 
 
 def digest(value: Any) -> str:
@@ -69,7 +71,7 @@ def build(settings: Any, **more: Any) -> Any:
         return instantiate(settings, _convert_="all", **more)
 
 
-def read_dataset(data: dict[str, Any]) -> Dataset | SceneSet:
+def read_dataset(data: dict[str, Any]) -> Data:
     """`classes` selects from any reader's result, and `crop` is for the model."""
     options = {key: value for key, value in data.items() if key not in ("classes", "crop")}
     classes = data.get("classes")
@@ -78,14 +80,27 @@ def read_dataset(data: dict[str, Any]) -> Dataset | SceneSet:
     return reader(**options).select(classes if classes is None or isinstance(classes, list) else [classes])
 
 
-def as_labelled(dataset: Dataset | SceneSet) -> Dataset:
+def as_views(dataset: Data) -> Dataset | Footage:
     if isinstance(dataset, SceneSet):
-        raise InputError(f"A classifier cannot take {dataset.name}, which holds boxes: use experiment=hog_detector.")
+        raise InputError(f"This model cannot take {dataset.name}, which holds boxes: use experiment=hog_detector.")
     return dataset
 
 
-def as_scenes(dataset: Dataset | SceneSet) -> SceneSet:
-    return dataset if isinstance(dataset, SceneSet) else SceneSet.from_crops(dataset).select(None)
+def as_labelled(dataset: Data) -> Dataset:
+    views = as_views(dataset)
+    if isinstance(views, Footage):
+        raise InputError("data=video is for experiment=self_training and experiment=robust_pca.")
+    return views
+
+
+def as_scenes(dataset: Data) -> SceneSet:
+    return dataset if isinstance(dataset, SceneSet) else SceneSet.from_crops(as_labelled(dataset)).select(None)
+
+
+def as_footage(dataset: Data) -> Footage:
+    if not isinstance(dataset, Footage):
+        raise InputError("Self-training needs data=video, with a video file or a folder of frames as data.root.")
+    return dataset
 
 
 def build_recipe(model: dict[str, Any]) -> Recipe:

@@ -2,51 +2,60 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import rich.box
 import rich.table
 import yaml
 
 from visrec_torch import storage
-from visrec_torch.data.dataset import Dataset
-from visrec_torch.data.scenes import SceneSet
+from visrec_torch.data.footage import Footage
 from visrec_torch.detection import BoxFinder
 from visrec_torch.errors import InputError
 from visrec_torch.files import read_text, write_text
 from visrec_torch.progress import plain_console, say
 from visrec_torch.reports.page import render
-from visrec_torch.run.config import as_labelled, as_scenes, build, build_recipe, digest, read_dataset
+from visrec_torch.run.config import (
+    Data,
+    as_footage,
+    as_labelled,
+    as_scenes,
+    as_views,
+    build,
+    build_recipe,
+    digest,
+    read_dataset,
+)
 from visrec_torch.run.folder import Run, claim, read_record, write_record
+from visrec_torch.subspace import RobustPCA
 from visrec_torch.tasks import evaluation
 from visrec_torch.tasks.classification import ClassificationTask
-from visrec_torch.tasks.detection import DetectionTask, SceneTask
-from visrec_torch.tasks.measuring import DetectionOutcome
-from visrec_torch.tasks.outcome import Outcome
+from visrec_torch.tasks.detection import DetectionTask
 from visrec_torch.tasks.part_models import PartTask
+from visrec_torch.tasks.self_training import SelfTrainingTask
+from visrec_torch.tasks.subspaces import SubspaceTask
 from visrec_torch.tensors import choose_device
 
-Data = TypeVar("Data", bound=Dataset | SceneSet)
 _NOT_PART_OF_THE_RESULT = ("output_dir", "overwrite", "trainer")
-_FROM_BOXES = {"detection": DetectionTask, "parts": PartTask}
-
-
-def _task(settings: dict[str, Any]) -> ClassificationTask | SceneTask:
-    """The model's settings are built before the data is read, so that a mistake in them shows at once."""
-    kind, seed = settings["task"], settings["seed"]
-    if kind == "classification":
-        recipe = build_recipe(settings["model"])
-        return ClassificationTask(recipe, _announced(as_labelled(read_dataset(settings["data"]))), seed)
-    if kind not in _FROM_BOXES:
-        raise InputError(f"There is no task {kind!r}.")
-    return _FROM_BOXES[kind](build(settings["model"]), _announced(as_scenes(read_dataset(settings["data"]))), seed)
+# For each kind of task: its class, what builds its model's settings, and the form in which it takes data.
+_TASKS: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Data], Data]]] = {
+    "classification": (ClassificationTask, build_recipe, as_labelled),
+    "detection": (DetectionTask, build, as_scenes),
+    "parts": (PartTask, build, as_scenes),
+    "self_training": (SelfTrainingTask, build, as_footage),
+    "subspace": (SubspaceTask, build, as_views),
+}
 
 
 def train(settings: dict[str, Any]) -> Run:
     if not isinstance(settings["seed"], int) or not 0 <= settings["seed"] < 2**32:
         raise InputError(f"seed must be a whole number from 0 to 2³² − 1, not {settings['seed']!r}.")
-    task = _task(settings)
+    if settings["task"] not in _TASKS:
+        raise InputError(f"There is no task {settings['task']!r}. Choose from {', '.join(_TASKS)}.")
+    task_class, design, convert = _TASKS[settings["task"]]
+    task = task_class(design(settings["model"]), _announced(convert(read_dataset(settings["data"]))), settings["seed"])
     dataset = task.dataset
     folder, finished = _open(settings, {"data": dataset.fingerprint}, "model.safetensors")
     if not finished:
@@ -65,9 +74,17 @@ def evaluate(settings: dict[str, Any]) -> Run:
         storage.find_model(settings["checkpoint"]),
     )
     settings = settings | {"data": _data_to_test(settings.get("data"), checkpoint.parent)}
-    detects = isinstance(model, BoxFinder)
-    settings = settings | {"report": settings["detection_report"]} if detects else settings
-    dataset = _announced((as_scenes if detects else as_labelled)(read_dataset(settings["data"])))
+    dataset = read_dataset(settings["data"])
+    if isinstance(model, RobustPCA):
+        report, dataset = "subspace_report", as_views(dataset)
+    elif not isinstance(model, BoxFinder):
+        report, dataset = "report", as_labelled(dataset)
+    else:
+        report, dataset = (
+            ("footage_report", dataset) if isinstance(dataset, Footage) else ("detection_report", as_scenes(dataset))
+        )
+    settings = settings | {"report": settings[report]}
+    _announced(dataset)
     if (Path(settings["output_dir"] or "") / "model.safetensors").exists() and settings["output_dir"]:
         raise InputError(f"{settings['output_dir']} holds a trained model. Give the evaluation another output_dir.")
     identity = {"model": hashlib.sha256(checkpoint.read_bytes()).hexdigest(), "data": dataset.fingerprint}
@@ -101,7 +118,7 @@ def _announced(dataset: Data) -> Data:
     return dataset
 
 
-def _synthetic(dataset: Dataset | SceneSet) -> str:
+def _synthetic(dataset: Data) -> str:
     return "This is synthetic sample data: its figures say nothing about real data. " if dataset.synthetic else ""
 
 
@@ -123,7 +140,7 @@ def _as_yaml(settings: dict[str, Any]) -> str:
     return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, default_flow_style=None)
 
 
-def _publish(outcome: Outcome | DetectionOutcome, settings: dict[str, Any], folder: Path, warning: str) -> None:
+def _publish(outcome: evaluation.AnyOutcome, settings: dict[str, Any], folder: Path, warning: str) -> None:
     blocks = [
         block for section in settings["report"].values() if section for block in build(section, _partial_=True)(outcome)
     ]

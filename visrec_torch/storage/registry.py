@@ -5,14 +5,14 @@ from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
-from visrec_torch import classifiers, detection, features, kernels
+from visrec_torch import classifiers, detection, features, kernels, subspace
 from visrec_torch.errors import InputError
 
 ModuleClass = TypeVar("ModuleClass", bound=type[nn.Module])
 
 _BUILT_IN = {
     name: member
-    for package in (classifiers, detection, features, kernels)
+    for package in (classifiers, detection, features, kernels, subspace)
     for name in package.__all__
     if isinstance(member := getattr(package, name), type) and issubclass(member, nn.Module)
 } | {"Sequential": nn.Sequential}

@@ -7,23 +7,35 @@ from torch import Tensor, nn
 
 from visrec_torch.classifiers import ImageClassifier, VectorClassifier
 from visrec_torch.data.dataset import Dataset
+from visrec_torch.data.footage import Footage
 from visrec_torch.data.scenes import SceneSet
 from visrec_torch.detection import BoxFinder, PartDetector
 from visrec_torch.errors import InputError
 from visrec_torch.metrics import classification_metrics
+from visrec_torch.subspace import RobustPCA
 from visrec_torch.tasks.extraction import framed_batches
 from visrec_torch.tasks.measuring import DetectionOutcome, measure_detector, measure_viewpoints
 from visrec_torch.tasks.outcome import Outcome
+from visrec_torch.tasks.self_training import FootageOutcome, measure_on_footage
+from visrec_torch.tasks.subspaces import SubspaceOutcome, measure_subspaces
+
+AnyOutcome = Outcome | DetectionOutcome | FootageOutcome | SubspaceOutcome
 
 
 @torch.no_grad()
 def evaluate(
-    model: nn.Module, dataset: Dataset | SceneSet, device: torch.device
-) -> tuple[Outcome | DetectionOutcome, list[str]]:
+    model: nn.Module, dataset: Dataset | SceneSet | Footage, device: torch.device
+) -> tuple[AnyOutcome, list[str]]:
     """Test on the set's own test examples or, if it names none, on all. Also gives those examples' digests.
 
     Classes are matched by name.
     """
+    if isinstance(model, RobustPCA) and not isinstance(dataset, SceneSet):
+        return measure_subspaces(model.to(device), dataset), []
+    if isinstance(model, BoxFinder) and isinstance(dataset, Footage):
+        if dataset.labels is None or len(model.classes) > 1:
+            raise InputError("Testing on a video takes a detector of one class, and a MOT file as data.labels.")
+        return measure_on_footage(model.to(device), dataset), []
     if isinstance(model, BoxFinder) and isinstance(dataset, SceneSet):
         known = [name for name in dataset.classes if name in model.classes]
         if not known:

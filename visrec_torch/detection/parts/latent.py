@@ -103,8 +103,9 @@ class LatentSVM:
     def train(
         self, scenes: Iterable[tuple[int, Scene, CellMaps]], count: int, generator: torch.Generator, regress: bool
     ) -> None:
-        """One round, on `count` numbered scenes that hold only this class's boxes. To `regress` is to fit the boxes' regression to them too.
+        """One round, on `count` numbered scenes that hold only this class's boxes.
 
+        To `regress` is to fit the boxes' regression to them too.
         A pair is fitted again as soon as its new negatives matter: many small steps settle where a few large ones
         swing. The first round of a stage only gathers examples. While the roots are blank, an object's window is the
         one that fits it best, and negatives are random.

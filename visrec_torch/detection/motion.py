@@ -1,0 +1,102 @@
+"""What moves before a fixed camera: the pixels that differ from the usual scene, and their blobs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.ndimage
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from visrec_torch.errors import InputError
+from visrec_torch.features.filters import blur
+from visrec_torch.features.images import grey, resize
+
+_LONGEST = 400  # pixels of the frames in which motion is sought
+
+
+def shrunk(image: Tensor) -> Tensor:
+    scale = min(1.0, _LONGEST / max(image.shape[1:]))
+    return resize(image[None], *(max(1, round(scale * side)) for side in image.shape[1:]))[0]
+
+
+def _grown(mask: Tensor, rows: int, columns: int) -> Tensor:
+    """By so many pixels on each side. Growing the negative shrinks it."""
+    padded = F.pad(mask, [columns, columns, rows, rows], "replicate")
+    return padded.unfold(1, 2 * rows + 1, 1).amax(3).unfold(2, 2 * columns + 1, 1).amax(3)
+
+
+@dataclass
+class Background:
+    """The usual scene `[3, h, w]`, the difference from it that counts as motion, and the gaps to close in a blob."""
+
+    scene: Tensor
+    threshold: float = 0.0
+    gaps: tuple[int, int] = (1, 1)
+
+    @classmethod
+    def learn(cls, frames: Tensor) -> "Background":
+        """From `shrunk` frames `[N, 3, h, w]`, spread over the video."""
+        background = cls(frames.median(0).values.float())
+        if _camera_moves(frames, background.scene):
+            raise InputError(
+                "The camera moves, or the video has cuts. Self-training needs one view from a fixed camera: "
+                "choose such a stretch with data.train_frames."
+            )
+        differences = torch.stack([background.differences(frame) for frame in frames])
+        least = max(10.0, 6 * float(differences[:, ::3, ::3].median()))  # well above the noise
+        moving = differences[differences > least]
+        background.threshold = max(least, 0.4 * float(moving.median())) if len(moving) else least
+        boxes = torch.cat([background.blobs(background.mask(frame)) for frame in frames])
+        if len(boxes):
+            sizes = boxes[:, 2:] - boxes[:, :2]
+            usual = float(sizes.prod(1)[usual_row(sizes.prod(1))].sqrt())
+            background.gaps = max(1, round(usual / 12)), max(1, round(usual / 40))
+        return background
+
+    def differences(self, frame: Tensor) -> Tensor:
+        """`[h, w]`, once a change of exposure is taken out."""
+        gains = ((frame[:, ::4, ::4] + 8.0) / (self.scene[:, ::4, ::4] + 8)).flatten(1).median(1).values
+        return ((frame + 8.0) / gains[:, None, None] - 8 - self.scene).abs().amax(0)
+
+    def mask(self, frame: Tensor) -> Tensor:
+        """`[1, h, w]` of zeros and ones, for a `shrunk` frame."""
+        mask = (self.differences(frame) > self.threshold).float()[None]
+        mask = mask * (F.avg_pool2d(mask, 3, 1, 1) > 0.4)
+        return -_grown(-_grown(mask, *self.gaps), *self.gaps)
+
+    def blobs(self, mask: Tensor) -> Tensor:
+        """The boxes of a mask's connected regions, less any thin wisp at their sides, such as a shadow."""
+        regions, boxes = scipy.ndimage.label(mask[0].cpu().numpy(), np.ones((3, 3)))[0], []
+        for number, (rows, columns) in enumerate(scipy.ndimage.find_objects(regions), 1):
+            own = regions[rows, columns] == number
+            if own.sum() >= 24:
+                ys, xs = (np.flatnonzero(sums >= 0.12 * sums.max()) for sums in (own.sum(1), own.sum(0)))
+                boxes.append(
+                    [columns.start + xs[0], rows.start + ys[0], columns.start + xs[-1] + 1, rows.start + ys[-1] + 1]
+                )
+        return mask.new_tensor(boxes).view(-1, 4)
+
+
+def usual_row(areas: Tensor) -> Tensor:
+    """The median blob, with each counted by its size, so that specks do not decide."""
+    sizes, order = areas.sqrt().sort()
+    return order[torch.searchsorted(sizes.cumsum(0), sizes.sum() / 2)]
+
+
+def _camera_moves(frames: Tensor, scene: Tensor) -> bool:
+    """Whether many frames fit the scene poorly, or best when shifted, by phase correlation."""
+    planes = grey(torch.cat([frames[len(frames) // 2][None].float(), scene[None], frames.float()]))
+    edges = blur(planes, 1.0) - blur(planes, 4.0)
+    if float(edges[2:].std()) < 0.2:  # a blank scene shows nothing of the camera
+        return False
+    spectra = torch.fft.rfft2(edges)
+    cross = spectra[2:] * spectra[0].conj()
+    peaks = torch.fft.irfft2(cross / (cross.abs() + 1e-6).sqrt(), edges.shape[1:])
+    still = peaks.roll((1, 1), (1, 2))[:, :3, :3].amax((1, 2))
+    # Only the scene's own strong edges are compared, so that a crowd in front of a plain wall does not count.
+    strong = edges[1].abs() > 3
+    likeness = F.cosine_similarity(edges[2:, strong], edges[1:2, strong]) if strong.float().mean() > 0.01 else None
+    if likeness is None:
+        return float((edges[2:].abs() > 3).float().mean()) > 0.15
+    return float(((likeness < 0.5) | ((still < 0.7 * peaks.amax((1, 2))) & (likeness < 0.8))).float().mean()) > 0.25

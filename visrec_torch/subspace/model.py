@@ -1,0 +1,84 @@
+"""Subspaces of images, with coefficients that ignore what is covered."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from visrec_torch.features.images import Images, batches, grey, is_empty, resize
+from visrec_torch.subspace.steps import inlier_chances, weighted_fit
+from visrec_torch.tensors import hold, row_tiles, tile_rows
+
+
+def grey_thumbnails(images: Images, height: int, width: int) -> Tensor:
+    """Float `[N, height, width]`."""
+    return torch.cat([resize(grey(batch)[:, None], height, width)[:, 0] for batch in batches(images)])
+
+
+class RobustPCA(nn.Module):
+    """A subspace of grey `H × W` images for each of S classes. `fit_pca` makes one.
+
+    Args:
+        mean, spread: `[S, H, W]`: the mean image, and the usual size of a residual at each place.
+        basis: `[S, K, H, W]`, orthonormal eigenimages.
+        variances: `[S, K]`, of the coefficients.
+    """
+
+    classes: list[str]
+    mean: Tensor
+    basis: Tensor
+    variances: Tensor
+    spread: Tensor
+
+    def __init__(self, classes: Sequence[str], mean: Tensor, basis: Tensor, variances: Tensor, spread: Tensor) -> None:
+        super().__init__()
+        self.classes = list(classes)
+        hold(self, mean=mean, basis=basis, variances=variances, spread=spread)
+
+    def project(self, pixels: Tensor) -> Tensor:
+        """The plain projections of `[S, N, H, W]`, each on its own subspace."""
+        basis, mean = self.basis.flatten(2), self.mean[:, None]
+        return mean + ((pixels - mean).flatten(2) @ basis.mT @ basis).view_as(pixels)
+
+    def explain(self, pixels: Tensor, known: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Robust coefficients `[S, N, K]` of `[S, N, H, W]`, the reconstructions, and the chances of inliers."""
+        basis, mean, spread = self.basis.flatten(2), self.mean[:, None], self.spread[:, None]
+        unexplained = (self.variances[..., None, None] * self.basis.square()).sum(1, keepdim=True)
+        centred, ridge = (pixels - mean) * known, 1 / (self.variances + 1e-3)
+        fitted, chances, coefficients = torch.zeros_like(centred), known, ridge
+        for doubt in [1.0, 0.4, 0.15, 0.05, 0.02, 0.0, 0.0]:  # the tolerance narrows as the fit improves
+            tolerance = (spread.square() + doubt * unexplained).sqrt()
+            chances = inlier_chances(pixels, mean + fitted, tolerance, known, chances)
+            coefficients = weighted_fit(
+                (chances / (spread * spread.mean([2, 3], keepdim=True))).flatten(2), centred.flatten(2), basis.mT, ridge
+            )
+            fitted = (coefficients @ basis).view_as(centred)
+        return coefficients, mean + fitted, chances
+
+    def _best(self, pixels: Tensor, known: Tensor) -> list[Tensor]:
+        shape = [len(self.classes), -1, -1, -1]
+        coefficients, fitted, chances = self.explain(pixels.expand(shape), known.expand(shape))
+        misfit = ((pixels - fitted).abs() / 10).log1p()
+        scores = -((misfit * known).sum([2, 3]) / known.sum([1, 2]).clamp(min=1.0)).T
+        labels, rows = scores.argmax(1), torch.arange(pixels.shape[0], device=pixels.device)
+        return [scores, coefficients[labels, rows], fitted[labels, rows], (1 - chances[labels, rows]) * known]
+
+    def forward(self, images: Images, mask: Tensor | None = None) -> dict[str, Tensor]:
+        """Explain uint8 images of any sizes, each by the subspace that suits it best.
+
+        `mask`, `[N, h, w]` of any one size, is true where a pixel is known. The result has `scores` `[N, S]`,
+        `coefficients` `[N, K]`, and `[N, H, W]` of `reconstructions` and of the chances of `outliers`.
+        """
+        height, width = self.mean.shape[1], self.mean.shape[2]
+        if is_empty(images):
+            raise ValueError("Robust PCA needs at least one image.")
+        pixels = grey_thumbnails(images, height, width)
+        known = torch.ones_like(pixels)
+        if mask is not None:
+            if mask.dim() != 3 or mask.shape[0] != pixels.shape[0]:
+                raise ValueError("A mask is [N, height, width], and true where a pixel is known.")
+            known = (resize((mask == 0).float()[:, None], height, width)[:, 0] == 0).float()
+        rows = tile_rows(pixels, 2 * self.mean.numel())
+        tiles = [self._best(tile, own) for tile, own in zip(row_tiles(pixels, rows), row_tiles(known, rows))]  # noqa: B905
+        names = ["scores", "coefficients", "reconstructions", "outliers"]
+        return {names[number]: torch.cat([tile[number] for tile in tiles]) for number in range(4)}
