@@ -9,7 +9,7 @@ from sklearn.metrics.pairwise import chi2_kernel
 from timing import best_time, report, run_cases
 
 from visrec_torch import features, kernels, read_image
-from visrec_torch.data.images import find_images
+from visrec_torch.files import find_images
 from visrec_torch.solvers.kmeans import kmeans
 
 

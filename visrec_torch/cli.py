@@ -1,6 +1,8 @@
 """The `visrec` command. Each sub-command imports only what it needs, so that it starts quickly."""
 
 import json
+import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -16,7 +18,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 _FOR_HYDRA = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
-Model = Annotated[Path, typer.Argument(help="A model.safetensors file, or the folder of its run.")]
+Model = Annotated[Path, typer.Argument(help="A model file, the folder of its run, or person, car or bicycle.")]
+Index = Annotated[Path, typer.Option("--index", help="The index's folder.")]
 
 
 @app.command(context_settings=_FOR_HYDRA)
@@ -48,6 +51,8 @@ def predict(
     draw: Annotated[Path | None, typer.Option(help="A folder for copies with the results drawn in.")] = None,
     min_height: Annotated[float | None, typer.Option(help="Of the objects to detect, in pixels.")] = None,
     max_height: Annotated[float | None, typer.Option(help="Of the objects to detect, in pixels.")] = None,
+    parts: Annotated[bool, typer.Option("--parts", help="Give and draw a part model's parts too.")] = False,
+    viewpoints: Annotated[bool | None, typer.Option(help="Let a part model search simulated views too.")] = None,
 ) -> None:
     """Print each input's class, or its boxes. An unreadable file is named, and the others go on."""
     with importing():
@@ -55,7 +60,9 @@ def predict(
 
     failures: list[InputError] = []
     with exit_on_error():
-        loaded = storage.load(model, min_height, max_height).to(tensors.choose_device())
+        loaded = storage.load(model, min_height, max_height, viewpoints=viewpoints, parts=parts).to(
+            tensors.choose_device()
+        )
         results = inference.predict(loaded, paths, threshold, on_error=failures.append)
         if as_json:
             print(json.dumps([result.as_json() for result in results]))
@@ -80,3 +87,69 @@ def export(model: Model, file: Annotated[Path, typer.Argument(help=".pt or .pt2"
 
     with exit_on_error():
         exporting.export(storage.load(model), file)
+
+
+@app.command()
+def index(
+    paths: Annotated[list[Path], typer.Argument(help="Folders of images and videos, or single files.")],
+    folder: Index,
+    models: Annotated[
+        list[str] | None,
+        typer.Option("--model", help="A detector, in place of the pretrained three. Repeat it for more."),
+    ] = None,
+    rate: Annotated[float, typer.Option(help="Frames a second to search in videos.")] = 2.0,
+    longest: Annotated[
+        int, typer.Option(min=0, help="Pixels to which the pretrained detectors shrink a larger image; 0 keeps it.")
+    ] = 800,
+) -> None:
+    """Detect objects in what is new or changed. An unreadable file is named, and the others go on."""
+    from visrec_torch.search.indexing import update_index
+
+    failures = []
+
+    def report(failure: InputError) -> None:
+        failures.append(failure)
+        print(f"Error: {failure}", file=sys.stderr)
+
+    with exit_on_error():
+        print(update_index(paths, folder, models or (), report, rate, longest))
+    raise typer.Exit(1 if failures else 0)
+
+
+@app.command()
+def search(
+    name: Annotated[str, typer.Argument(metavar="CLASS")],
+    folder: Index,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list, with an entry for each hit.")] = False,
+    threshold: Annotated[float | None, typer.Option(help="The least score, in place of the detector's.")] = None,
+    limit: Annotated[int | None, typer.Option(min=0, max=2**62, help="The most hits to list.")] = None,
+) -> None:
+    """List the photos, and the stretches of video, that show a class. The best come first."""
+    from visrec_torch.search.queries import find_hits
+    from visrec_torch.search.store import open_index
+
+    with exit_on_error(), open_index(folder) as database:
+        hits = find_hits(database, name, threshold, limit)
+    if as_json:
+        print(
+            json.dumps(
+                [{key: hit[key] for key in ("path", "score", "boxes", "start", "end") if key in hit} for hit in hits]
+            )
+        )
+    for hit in () if as_json else hits:
+        times = [f"{hit['start']:.1f} to {hit['end']:.1f} s"] if "start" in hit else []
+        print(f"{hit['score']:.3f}", typer.format_filename(hit["path"]), *times, sep="\t")
+
+
+@app.command()
+def serve(
+    folder: Index, port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000
+) -> None:
+    """Search an index from a page in the browser, on this machine alone."""
+    with exit_on_error():
+        if not (find_spec("fastapi") and find_spec("uvicorn")):
+            raise InputError("The page needs FastAPI and uvicorn: install visrec_torch with its extra, as '.[serve]'.")
+        with importing():
+            from visrec_torch.search import server
+
+        server.serve(folder, port)

@@ -12,14 +12,16 @@ from PIL import Image
 from torch import Tensor, nn
 
 from visrec_torch.classifiers import ImageClassifier, VectorClassifier
-from visrec_torch.data.images import SUFFIXES, as_image, find_files, in_threads, to_pil
+from visrec_torch.data.images import as_image, in_threads, to_pil
 from visrec_torch.data.vectors import read_libsvm_rows
-from visrec_torch.data.video import VIDEO_SUFFIXES, Frame, read_frames, write_video
+from visrec_torch.data.video import Frame, read_frames, write_video
 from visrec_torch.detection import BoxFinder
 from visrec_torch.errors import InputError
+from visrec_torch.files import MEDIA_SUFFIXES, VIDEO_SUFFIXES, find_files
 from visrec_torch.predictions import Detections, Prediction, Predictions, Result
 from visrec_torch.progress import meter
 from visrec_torch.storage import load
+from visrec_torch.subspace import RobustPCA
 from visrec_torch.tensors import choose_device
 
 _PIXELS = 4_000_000  # of the images in one call of a model
@@ -43,7 +45,7 @@ def predict(
     with torch.no_grad():
         if isinstance(model, VectorClassifier):
             return Predictions(_on_rows(model, source, threshold))
-        if isinstance(model, ImageClassifier | BoxFinder):
+        if isinstance(model, ImageClassifier | BoxFinder | RobustPCA):
             return Predictions(_on_images(model, list(_expand(source)), threshold, on_error))
     raise InputError(f"predict needs a whole classifier or detector, not a {type(model).__name__}. Call that directly.")
 
@@ -67,7 +69,10 @@ def _labelled(classes: list[str], scores: list[float], threshold: float | None, 
 def _boxed(model: BoxFinder, found: dict[str, Tensor], threshold: float | None, **origin: Any) -> Detections:
     kept = found["scores"] >= (model.thresholds[found["labels"]] if threshold is None else threshold)
     boxes, scores, labels = (found[key][kept].tolist() for key in ("boxes", "scores", "labels"))
-    return Detections(boxes=boxes, scores=scores, labels=[model.classes[label] for label in labels], **origin)
+    parts = found["parts"][kept].tolist() if "parts" in found else None
+    return Detections(
+        parts=parts, boxes=boxes, scores=scores, labels=[model.classes[label] for label in labels], **origin
+    )
 
 
 def _on_rows(model: VectorClassifier, source: Any, threshold: float | None) -> Iterator[Prediction]:
@@ -87,7 +92,7 @@ def _on_rows(model: VectorClassifier, source: Any, threshold: float | None) -> I
 def _expand(source: Any) -> Iterator[Any]:
     """Each single image or video in a source."""
     if isinstance(source, str | os.PathLike) and Path(source).is_dir():
-        found = [path for path in find_files(Path(source)) if path.suffix.lower() in SUFFIXES | VIDEO_SUFFIXES]
+        found = [path for path in find_files(Path(source)) if path.suffix.lower() in MEDIA_SUFFIXES]
         if not found:
             raise InputError(f"{source} holds no images or videos.")
         yield from found
@@ -123,7 +128,7 @@ def _decoded(items: list[Any], prepare: Callable[[Tensor], Tensor]) -> Iterator[
 
 
 def _on_images(
-    model: ImageClassifier | BoxFinder, items: list[Any], threshold: float | None, on_error: OnError
+    model: ImageClassifier | BoxFinder | RobustPCA, items: list[Any], threshold: float | None, on_error: OnError
 ) -> Iterator[Result]:
     device, pixels = _device_of(model), 0
     waiting: list[tuple[Any, Tensor]] = []
@@ -139,11 +144,12 @@ def _on_images(
             for source, found in zip(sources, results, strict=True):
                 yield _boxed(model, found, threshold, **_origin(source))
         else:
-            for source, scores in zip(sources, model.framed_scores(list(images)).tolist(), strict=True):
+            table = model(list(images))["scores"] if isinstance(model, RobustPCA) else model.framed_scores(list(images))
+            for source, scores in zip(sources, table.tolist(), strict=True):
                 yield _labelled(model.classes, scores, threshold, **_origin(source))
 
     def prepare(image: Tensor) -> Tensor:
-        return image if isinstance(model, BoxFinder) else model.frame.change(image[None])[0]
+        return model.frame.change(image[None])[0] if isinstance(model, ImageClassifier) else image
 
     with meter("Predicting", None if any(map(_is_video, items)) else len(items)) as show:
         for done, (source, image) in enumerate(_decoded(items, prepare)):

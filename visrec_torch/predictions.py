@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw, ImageOps
 
 from visrec_torch.data.images import as_image, to_pil
 from visrec_torch.data.video import Frame
-from visrec_torch.drawing import draw_boxes
+from visrec_torch.drawing import PART_COLOUR, draw_boxes
 from visrec_torch.errors import InputError
 
 _TILE, _CAPTION, _COLUMNS = 192, 22, 5  # of a sheet, in pixels and tiles
@@ -24,7 +24,9 @@ class Result:
 
     def as_json(self) -> dict[str, Any]:
         left_out = ("source",) if self.frame is not None else ("source", "frame", "time")
-        return {key: value for key, value in vars(self).items() if key not in left_out}
+        return {
+            key: value for key, value in vars(self).items() if key not in left_out and (key, value) != ("parts", None)
+        }
 
     def picture(self) -> Image.Image:
         if self.source is None:
@@ -63,11 +65,15 @@ class Prediction(Result):
 
 @dataclass(kw_only=True)
 class Detections(Result):
-    """The boxes that reach their threshold, best first, as x1, y1, x2, y2, with their classes' names."""
+    """The boxes that reach their threshold, best first, as x1, y1, x2, y2, with their classes' names.
+
+    `parts` has the boxes of each one's parts, where a part model was asked for them.
+    """
 
     boxes: list[list[float]]
     scores: list[float]
     labels: list[str]
+    parts: list[list[list[float]]] | None = None
 
     def lines(self) -> list[str]:
         found = zip(self.labels, self.scores, self.boxes, strict=True)
@@ -77,6 +83,7 @@ class Detections(Result):
 
     def draw(self, picture: Image.Image) -> Image.Image:
         texts = [f"{label} {score:.2f}" for label, score in zip(self.labels, self.scores, strict=True)]
+        draw_boxes(picture, [part for own in self.parts or () for part in own], colour=PART_COLOUR)
         return draw_boxes(picture, self.boxes, texts)
 
 

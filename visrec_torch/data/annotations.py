@@ -10,10 +10,10 @@ from xml.etree import ElementTree
 import yaml
 
 from visrec_torch.data.download import Download, locate
-from visrec_torch.data.images import SUFFIXES, find_files, image_size
+from visrec_torch.data.images import image_size
 from visrec_torch.data.scenes import Marked, Scene, SceneSet
 from visrec_torch.errors import InputError
-from visrec_torch.files import read_text
+from visrec_torch.files import IMAGE_SUFFIXES, find_files, read_text
 
 _VOC = [
     Download(f"http://host.robots.ox.ac.uk/pascal/VOC/voc2007/{name}", name, f"md5:{checksum}")
@@ -34,7 +34,7 @@ class _Folder:
         self.files = find_files(self.root)
         self.images: dict[str, list[Path]] = defaultdict(list)
         for path in self.files:
-            if path.suffix.lower() in SUFFIXES:
+            if path.suffix.lower() in IMAGE_SUFFIXES:
                 self.images[path.stem.lower()].append(path)
 
     def with_suffix(self, suffix: str) -> list[Path]:

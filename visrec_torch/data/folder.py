@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 
 from visrec_torch.data.dataset import Dataset
-from visrec_torch.data.images import SUFFIXES, find_files
 from visrec_torch.errors import InputError
+from visrec_torch.files import IMAGE_SUFFIXES, find_files
 
 _TRAINING, _VALIDATION, _TEST = ("train", "training"), ("val", "valid", "validation"), ("test", "testing")
 _FEWEST_SUBJECTS = 5
@@ -25,7 +25,7 @@ def read_folder(root: str | None = None, subject: str | None = None) -> Dataset:
         raise InputError("data=folder needs data.root=PATH, a folder with one sub-folder for each class.")
     folder = Path(root)
     files = {path: path.relative_to(folder).parts for path in find_files(folder)}
-    images = {path: parts for path, parts in files.items() if path.suffix.lower() in SUFFIXES}
+    images = {path: parts for path, parts in files.items() if path.suffix.lower() in IMAGE_SUFFIXES}
     tops = {parts[0].lower() for parts in images.values() if len(parts) > 1}
     split = bool(tops & set(_TRAINING)) and tops <= {*_TRAINING, *_VALIDATION, *_TEST}
     places = {path: parts[split:] for path, parts in images.items() if len(parts) > 1 + split}

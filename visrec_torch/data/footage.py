@@ -12,11 +12,11 @@ from typing import Any
 
 from torch import Tensor
 
-from visrec_torch.data.images import find_images, in_threads, read_image
+from visrec_torch.data.images import in_threads, read_image
 from visrec_torch.data.scenes import Marked, Scene
 from visrec_torch.data.video import count_frames, read_frames
 from visrec_torch.errors import InputError
-from visrec_torch.files import read_text
+from visrec_torch.files import find_images, read_text
 
 
 @dataclass

@@ -19,10 +19,6 @@ from visrec_torch.errors import InputError
 
 pillow_heif.register_heif_opener()
 
-SUFFIXES = frozenset(
-    {".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm"}
-    | {".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"}
-)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -85,31 +81,6 @@ def as_image(source: Any) -> Tensor:
     return _from_pil(Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels))
 
 
-def is_hidden(name: str) -> bool:
-    """Whether a file or folder is the operating system's and not the user's."""
-    return name.startswith(".") or name.lower() in ("__macosx", "@eadir", "thumbs.db", "desktop.ini")
-
-
-def find_files(folder: Path) -> list[Path]:
-    """The user's files at any depth, in order."""
-    if not folder.is_dir():
-        raise InputError(f"There is no folder {folder}.")
-    found: list[Path] = []
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        path = Path(entry.path)
-        if is_hidden(entry.name):
-            continue
-        if not entry.is_dir():
-            found.append(path)
-        elif not (entry.is_symlink() and any(path.samefile(parent) for parent in path.absolute().parents)):
-            found += find_files(path)
-    return found
-
-
-def find_images(folder: Path) -> list[Path]:
-    return [path for path in find_files(folder) if path.suffix.lower() in SUFFIXES]
-
-
 def in_threads(function: Callable[[Item], Result], items: Iterable[Item], together: int = 8) -> Iterator[Result]:
     """`map`, on torch's number of threads and only a little ahead of the reader, so that memory stays low."""
     threads, items = torch.get_num_threads(), iter(items)
@@ -121,3 +92,12 @@ def in_threads(function: Callable[[Item], Result], items: Iterable[Item], togeth
                 yield from pending.popleft().result()
         for future in pending:
             yield from future.result()
+
+
+def read_ahead(items: Iterator[Item], count: int = 3) -> Iterator[Item]:
+    """The same items, made on another thread while the reader works. None of them may be `None`."""
+    with ThreadPoolExecutor(1) as pool:
+        pending = deque(pool.submit(next, items, None) for _ in range(count))
+        while (item := pending.popleft().result()) is not None:
+            pending.append(pool.submit(next, items, None))
+            yield item

@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from visrec_torch.data.images import find_images, image_size
+from visrec_torch.data.images import image_size
 from visrec_torch.data.scenes import Scene, SceneSet
 from visrec_torch.errors import InputError
-from visrec_torch.files import read_text
+from visrec_torch.files import find_images, read_text
 
 
 def _root(root: str | None, kind: str, name: str) -> Path:

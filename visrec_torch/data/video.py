@@ -14,8 +14,6 @@ from torch import Tensor
 from visrec_torch.errors import InputError
 from visrec_torch.files import replacing
 
-VIDEO_SUFFIXES = frozenset({".3gp", ".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".webm", ".wmv"})
-
 
 @dataclass(frozen=True)
 class Frame:
@@ -47,6 +45,10 @@ def count_frames(path: Path) -> int:
         return sum(packet.size > 0 and not packet.is_discard for packet in container.demux(video=0))
 
 
+def _upright(frame: Any) -> Tensor:
+    return torch.from_numpy(frame.to_ndarray(format="rgb24")).rot90(round(frame.rotation / 90)).permute(2, 0, 1)
+
+
 def read_frames(path: Path, wanted: Callable[[Frame], bool] | None = None) -> Iterator[tuple[Frame, Tensor]]:
     """Each frame that is `wanted`, with its upright uint8 `[3, H, W]` image."""
     with _opened(path) as container:
@@ -56,8 +58,21 @@ def read_frames(path: Path, wanted: Callable[[Frame], bool] | None = None) -> It
             start = time if start is None else start
             place = Frame(path, number, time - start)
             if wanted is None or wanted(place):
-                pixels = torch.from_numpy(frame.to_ndarray(format="rgb24")).rot90(round(frame.rotation / 90))
-                yield place, pixels.permute(2, 0, 1)
+                yield place, _upright(frame)
+
+
+def read_from(path: Path, time: float) -> Iterator[tuple[float, Tensor]]:
+    """Times and images from a moment on. It seeks, unless the file's format cannot find that moment."""
+    time -= 1e-3
+    with _opened(path) as container:
+        stream, first = container.streams.video[0], next(container.decode(video=0), None)
+        if first is not None and first.time is not None and time > 2:
+            container.seek(first.pts + int((time - 1) / stream.time_base), stream=stream)
+            frames = container.decode(video=0)
+            if (landed := next(frames, None)) is not None and landed.key_frame and landed.time - first.time <= time:
+                yield from ((f.time - first.time, _upright(f)) for f in frames if f.time - first.time >= time)
+                return
+    yield from ((frame.time, image) for frame, image in read_frames(path, lambda frame: frame.time >= time))
 
 
 def write_video(path: Path, frames: Iterable[tuple[float, Image.Image]]) -> None:

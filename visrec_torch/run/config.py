@@ -19,7 +19,7 @@ from visrec_torch.data.dataset import Dataset
 from visrec_torch.data.footage import Footage
 from visrec_torch.data.scenes import SceneSet
 from visrec_torch.errors import InputError
-from visrec_torch.storage import PRETRAINED
+from visrec_torch.model_names import PRETRAINED
 from visrec_torch.tasks.recipe import Feature, Method, Recipe
 
 Data = Dataset | SceneSet | Footage

@@ -15,6 +15,7 @@ from visrec_torch.data.footage import Footage
 from visrec_torch.detection import BoxFinder
 from visrec_torch.errors import InputError
 from visrec_torch.files import read_text, write_text
+from visrec_torch.model_names import find_model
 from visrec_torch.progress import plain_console, say
 from visrec_torch.reports.page import render
 from visrec_torch.run.config import (
@@ -71,7 +72,7 @@ def train(settings: dict[str, Any]) -> Run:
 def evaluate(settings: dict[str, Any]) -> Run:
     model, checkpoint = (
         storage.load(settings["checkpoint"], **settings["load"]),
-        storage.find_model(settings["checkpoint"]),
+        find_model(settings["checkpoint"]),
     )
     settings = settings | {"data": _data_to_test(settings.get("data"), checkpoint.parent)}
     dataset = read_dataset(settings["data"])

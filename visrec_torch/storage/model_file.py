@@ -13,11 +13,11 @@ from visrec_torch.detection import BoxFinder, PartDetector
 from visrec_torch.errors import InputError
 from visrec_torch.features import Words
 from visrec_torch.files import replacing
+from visrec_torch.model_names import find_model
 from visrec_torch.storage.registry import build, describe
 from visrec_torch.storage.release5 import read_release5
 
 FORMAT_VERSION = 1
-PRETRAINED = ("person", "car", "bicycle")
 
 
 def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
@@ -59,16 +59,6 @@ def load(
     elif exact or viewpoints or parts:
         raise InputError(f"exact, viewpoints and parts are for part models, and {path} is not one.")
     return model.eval()
-
-
-def find_model(path: str | os.PathLike[str]) -> Path:
-    """The file that `load` reads. A user's own file or run of that name comes before a pretrained model."""
-    own = Path(path, "model.safetensors") if Path(path).is_dir() else Path(path)
-    if own.is_file():
-        return own
-    if str(path) in PRETRAINED:
-        return Path(__file__).parent.parent / "weights" / f"{path}.safetensors"
-    raise InputError(f"There is no model file {own}. The pretrained models are {', '.join(PRETRAINED)}.")
 
 
 def _read(path: Path) -> nn.Module:

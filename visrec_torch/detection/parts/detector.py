@@ -1,6 +1,7 @@
 """Part models of one class or more, on one pyramid, from pixels to boxes."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -53,6 +54,25 @@ class PartDetector(BoxFinder):
         self.heights = [[8.0 * size[0] for size in model.sizes] for model in models]
         self.zooms, self.own_height = [model.zoom for model in models], min(map(min, self.heights))
         self.search(min_height, max_height)
+
+    @torch.jit.unused
+    def settings(self) -> tuple[Any, ...]:
+        """The arguments that `joined` detectors must share."""
+        return self.min_height, self.max_height, self.levels, self.viewpoints, self.overlap, self.floor
+
+    @classmethod
+    @torch.jit.unused
+    def joined(cls, detectors: Sequence["PartDetector"]) -> "PartDetector":
+        """One that finds what each of these does, on one pyramid."""
+        if len({detector.settings() for detector in detectors}) != 1:
+            raise InputError("Only part detectors with the same settings can be joined.")
+        return cls(
+            [name for detector in detectors for name in detector.classes],
+            [model for detector in detectors for model in detector.models if isinstance(model, PartModel)],
+            torch.cat([detector.thresholds for detector in detectors]),
+            torch.block_diag(*(detector.context for detector in detectors)),
+            *detectors[0].settings(),
+        )
 
     def first_steps(self, levels: int) -> list[int]:
         """Each class's largest scale: one at which all of its components reach `min_height`, or its own."""

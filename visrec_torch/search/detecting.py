@@ -1,0 +1,167 @@
+"""Running the detectors over an index's jobs, and storing what they find."""
+
+import json
+import math
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+import torch
+from torch import Tensor
+
+from visrec_torch.data.images import in_threads, read_ahead, read_image
+from visrec_torch.data.video import Frame, read_frames
+from visrec_torch.detection import BoxFinder, PartDetector
+from visrec_torch.errors import InputError
+from visrec_torch.features import images
+from visrec_torch.progress import meter
+from visrec_torch.search.appearances import Boxes, appearances
+from visrec_torch.search.planning import Job, Model, OnError
+from visrec_torch.storage import load
+from visrec_torch.tensors import choose_device
+
+_BELOW = 0.4  # how far under its threshold a box is still stored
+_Class = tuple[int, str]  # a model's id, and the name of one of its classes
+
+
+class Detectors:
+    """Loaded models. Part models with the same settings run as one, on one pyramid."""
+
+    def __init__(self, models: Sequence[Model]) -> None:
+        self.loaded: dict[Model, BoxFinder] = {}
+        self.thresholds: dict[_Class, float] = {}
+        self.teams: dict[tuple[Model, ...], list[tuple[BoxFinder, int, list[_Class]]]] = {}
+        for model in models:
+            if not isinstance(detector := load(model.path), BoxFinder):
+                raise InputError(f"{model.path} is not a detector.")
+            self.loaded[model] = detector.to(choose_device())
+            self.thresholds |= {
+                (model.id, name): value
+                for name, value in zip(detector.classes, detector.thresholds.tolist(), strict=True)
+            }
+
+    def _teams(self, models: tuple[Model, ...]) -> Iterator[tuple[BoxFinder, int, list[_Class]]]:
+        alike: dict[object, list[Model]] = defaultdict(list)
+        for model in models:
+            detector = self.loaded[model]
+            alike[(model.longest, detector.settings()) if isinstance(detector, PartDetector) else model].append(model)
+        for team in alike.values():
+            members = [self.loaded[model] for model in team]
+            parts = [member for member in members if isinstance(member, PartDetector)]
+            classes = [(model.id, name) for model in team for name in self.loaded[model].classes]
+            yield PartDetector.joined(parts) if parts else members[0], team[0].longest, classes
+
+    def __call__(self, models: tuple[Model, ...], image: Tensor) -> dict[_Class, Boxes]:
+        if models not in self.teams:
+            self.teams[models] = list(self._teams(models))
+        found: dict[_Class, Boxes] = defaultdict(list)
+        for detector, longest, classes in self.teams[models]:
+            small = images.Frame(longest=longest).change(image[None]) if longest else image[None]
+            own = detector(small.to(detector.thresholds.device))[0]
+            zoom = [image.shape[axis] / small.shape[axis + 1] for axis in (2, 1, 2, 1)]
+            for box, score, label in zip(*(own[key].tolist() for key in ("boxes", "scores", "labels")), strict=True):
+                if score >= self.thresholds[classes[label]] - _BELOW:
+                    found[classes[label]].append(
+                        [*(round(edge * by, 1) for edge, by in zip(box, zoom, strict=True)), score]
+                    )
+        return found
+
+
+class Writer:
+    """Each photo, and each sampled frame, is one transaction, so that a killed run loses no more than that."""
+
+    def __init__(self, database: sqlite3.Connection, detectors: Detectors) -> None:
+        self.database, self.detect, self.thresholds = database, detectors, detectors.thresholds
+
+    def _mark(self, job: Job, reached: float | None) -> None:
+        rows = [(job.id, model.id, model.recipe(job.rate), reached) for model in job.models]
+        self.database.executemany("INSERT OR REPLACE INTO work VALUES (?, ?, ?, ?)", rows)
+
+    def _clear(self, table: str, job: Job) -> None:
+        rows = [(job.id, model.id) for model in job.models]
+        self.database.executemany(f"DELETE FROM {table} WHERE file = ? AND model = ?", rows)
+
+    def _add_hit(self, job: Job, own: _Class, score: float, boxes: Boxes, *times: float | None) -> None:
+        values = job.id, *own, score, self.thresholds[own], *times, json.dumps(boxes)
+        self.database.execute("INSERT INTO hits VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", values)
+
+    def _measure(self, job: Job, image: Tensor) -> None:
+        self.database.execute("UPDATE files SET height = ?, width = ? WHERE id = ?", (*image.shape[1:], job.id))
+
+    def photo(self, job: Job, image: Tensor) -> None:
+        found = self.detect(job.models, image)
+        with self.database:
+            self._clear("hits", job)
+            for own, boxes in found.items():
+                self._add_hit(job, own, boxes[0][4], boxes, None, None)
+            self._measure(job, image)
+            self._mark(job, None)
+
+    def video(self, job: Job, rate: float) -> Iterator[None]:
+        """Yields after each frame. It takes the first frame of every 1 / `rate` seconds."""
+        slot, duration, last = -1, 0.0, 0.0
+
+        def wanted(frame: Frame) -> bool:
+            nonlocal slot, duration, last
+            before, slot = slot, max(slot, math.floor(frame.time * rate + 1e-6))
+            duration, last = max(duration, 2 * frame.time - last), frame.time
+            return slot > before and (job.reached is None or frame.time > job.reached)
+
+        if job.reached is None:
+            with self.database:
+                self._clear("moments", job)
+        for frame, image in read_ahead(read_frames(job.path, wanted)):
+            rows = [
+                (job.id, *own, frame.time, json.dumps(boxes)) for own, boxes in self.detect(job.models, image).items()
+            ]
+            with self.database:
+                self.database.executemany("INSERT OR REPLACE INTO moments VALUES (?, ?, ?, ?, ?)", rows)
+                self._measure(job, image)
+                self._mark(job, frame.time)
+            yield
+        if slot < 0:
+            raise InputError(f"Cannot read the video {job.path}: it has no frames.")
+        with self.database:
+            self._clear("hits", job)
+            for own in (own for own in self.thresholds if own[0] in {model.id for model in job.models}):
+                query = "SELECT time, boxes FROM moments WHERE file = ? AND model = ? AND class = ? ORDER BY time"
+                moments = [(time, json.loads(boxes)) for time, boxes in self.database.execute(query, (job.id, *own))]
+                step = max(1 / rate, duration - last)  # a slow video has fewer frames than samples
+                for seen in appearances(moments, self.thresholds[own], step, duration):
+                    self._add_hit(job, own, seen.score, seen.boxes, seen.start, seen.end)
+            self._clear("moments", job)
+            self.database.execute("UPDATE files SET duration = ? WHERE id = ?", (duration, job.id))
+            self._mark(job, None)
+
+
+def _read(job: Job) -> tuple[Job, Tensor | InputError]:
+    try:
+        return job, read_image(job.path)
+    except InputError as error:
+        return job, error
+
+
+@torch.no_grad()
+def run_jobs(database: sqlite3.Connection, jobs: Sequence[Job], detectors: Detectors, on_error: OnError) -> int:
+    """Photos first, since they are quick. Returns how many files failed."""
+    writer, failed, done = Writer(database, detectors), set(), 0
+    with meter("Indexing", len(jobs)) as show:
+        for is_video, group in groupby(
+            sorted(jobs, key=lambda job: job.rate is not None), lambda job: job.rate is not None
+        ):
+            for job, image in ((job, None) for job in group) if is_video else in_threads(_read, group, 1):
+                try:
+                    if isinstance(image, InputError):
+                        raise image
+                    if image is not None:
+                        writer.photo(job, image)
+                    for _ in writer.video(job, job.rate) if job.rate else ():
+                        show(done)
+                except ValueError as error:  # a detector's own refusals do not name the file
+                    failed.add(job.id)
+                    on_error(
+                        error if isinstance(error, InputError) else InputError(f"Cannot search {job.path}: {error}")
+                    )
+                show(done := done + 1)
+    return len(failed)

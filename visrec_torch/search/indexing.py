@@ -1,0 +1,46 @@
+"""`visrec index`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from visrec_torch.errors import check_positive
+from visrec_torch.model_names import PRETRAINED, find_model
+from visrec_torch.search.planning import OnError, plan, register_models
+from visrec_torch.search.store import open_index
+from visrec_torch.startup import importing
+
+
+def update_index(
+    roots: Sequence[Path],
+    folder: Path,
+    sources: Sequence[str],
+    on_error: OnError,
+    rate: float = 2.0,
+    longest: int = 800,
+) -> str:
+    """Detect in what is new or changed under `roots`, and return a line that sums it up.
+
+    Args:
+        sources: detectors, as `load` takes them. None stands for the pretrained ones.
+        rate: frames a second, in videos.
+        longest: the side to which larger images are shrunk for the pretrained detectors, or 0 to keep them whole.
+    """
+    check_positive(rate=rate)
+    for source in sources:
+        find_model(source)
+    with open_index(folder, create=True) as database:
+        with database:
+            models = register_models(database, sources or PRETRAINED, longest)
+        jobs, total, dropped = plan(database, roots, models, rate, on_error)
+        failed, busy = 0, len({job.id for job in jobs})
+        if jobs:
+            with importing():
+                from visrec_torch.search.detecting import Detectors, run_jobs
+
+            detectors = Detectors([model for model in models if any(model in job.models for job in jobs)])
+            with database:
+                rows = [(*own, threshold) for own, threshold in detectors.thresholds.items()]
+                database.executemany("DELETE FROM classes WHERE model = ?", [row[:1] for row in rows])
+                database.executemany("INSERT INTO classes VALUES (?, ?, ?)", rows)
+            failed = run_jobs(database, jobs, detectors, on_error)
+    return f"Indexed {busy - failed} files: {total - busy} unchanged, {dropped} dropped, {failed} unreadable."
