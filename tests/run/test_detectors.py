@@ -24,7 +24,7 @@ def found_share(model, pairs):
     return sum(hits) / len(hits)
 
 
-@pytest.mark.parametrize("experiment", ["hog_detector", "haar_components"])
+@pytest.mark.parametrize("experiment", ["hog_detector", "haar_components", "dpm"])
 def test_finds_new_objects_anywhere_and_at_any_size(experiment, sample_run):
     model = sample_run(experiment).model
     assert sample_run(experiment).metrics["ap"] > 0.6
@@ -68,7 +68,8 @@ def test_mining_resumes_to_the_same_detector(sample_run, tmp_path, stopped):
     torch.testing.assert_close(resumed.state_dict(), expected.state_dict(), atol=1e-4, rtol=0)
 
 
-def test_two_classes_from_a_labelling_tool(tmp_path):
+@pytest.mark.parametrize("experiment", ["hog_detector", "dpm"])
+def test_two_classes_from_a_labelling_tool(experiment, tmp_path):
     """Half of the figures lie on their side, and no split is given."""
     for number, scene in enumerate(make_sample("scenes").train):
         lying = number % 8 >= 4
@@ -77,7 +78,7 @@ def test_two_classes_from_a_labelling_tool(tmp_path):
         lines = [f"{int(lying)} {(a + c) / 2} {(b + d) / 2} {c - a} {d - b}" for a, b, c, d in boxes.tolist()]
         (tmp_path / f"{number}.txt").write_text("\n".join(lines))
     (tmp_path / "classes.txt").write_text("standing\nlying\n")
-    run = visrec_torch.train("hog_detector", "yolo", tmp_path, output_dir=tmp_path / ".run")
+    run = visrec_torch.train(experiment, "yolo", tmp_path, output_dir=tmp_path / ".run")
     assert min(run.metrics["ap/standing"], run.metrics["ap/lying"]) > 0.5
 
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from visrec_torch.detection.boxes import clipped, suppress
 from visrec_torch.detection.components import Components
 from visrec_torch.detection.pyramid import Pyramid, build_pyramid, locate, scales_between, to_input
-from visrec_torch.detection.templates import Bank, peaks
+from visrec_torch.detection.templates import Bank, peak_offsets, peaks
 from visrec_torch.errors import InputError, check_positive
 from visrec_torch.features.images import Images, batches, is_empty
 from visrec_torch.tensors import hold
@@ -79,7 +79,10 @@ class BoxFinder(nn.Module):
 
 
 class Detector(BoxFinder):
-    """Rigid windows on a pyramid whose scales differ by at most `step`."""
+    """Rigid windows on a pyramid whose scales differ by at most `step`.
+
+    To `refine` is to place each box between the strides, by the scores of its neighbours.
+    """
 
     def __init__(
         self,
@@ -91,9 +94,10 @@ class Detector(BoxFinder):
         step: float = 1.15,
         overlap: float = 0.6,
         floor: float = -1.25,
+        refine: bool = False,
     ) -> None:
         super().__init__(classes, thresholds, overlap, floor)
-        self.scorer, self.pad = scorer, padding_for(scorer)
+        self.scorer, self.pad, self.refine = scorer, padding_for(scorer), refine
         if not step > 1.005:
             raise InputError(f"The step between scales must be above 1.005, not {step}.")
         self.step, self.sizes = float(step), (scorer.boxes[:, 2:] - scorer.boxes[:, :2]).tolist()
@@ -116,6 +120,8 @@ class Detector(BoxFinder):
         """From one image's scores `[templates, rows, columns]`."""
         templates, rows, columns = peaks(scores, self.floor).unbind(1)
         levels, corners = locate(pyramid, self.scorer.stride, rows, columns)
+        if self.refine:
+            corners = corners + self.scorer.stride * peak_offsets(scores, templates, rows, columns)
         boxes = to_input(pyramid, levels, corners, self.scorer.boxes[templates])
         values = scores[templates, rows, columns]
         order = self.shortlist(boxes, values, 300 + scores[0].numel() // 200)

@@ -84,10 +84,12 @@ class Examples:
             [rows.to(device) for rows in side] for side in (self.positives, self.negatives)
         )
 
-    def add_objects(self, scenes: Iterable[tuple[Scene, Tensor]], mirror: bool) -> None:
+    def add_objects(self, scenes: Iterable[tuple[Scene, Tensor]], mirror: bool, negative: bool = False) -> None:
+        """The window of each box that is not difficult, as a positive or as a `negative`."""
         bank = self.bank
         waiting: list[list[Tensor]] = [[] for _ in self.templates]
-        found = [[rows] for rows in self.positives]
+        side = self.negatives if negative else self.positives
+        found = [[rows] for rows in side]
 
         def describe(number: int) -> None:
             rows, columns = self.templates[number].filters.shape[2:]
@@ -106,7 +108,7 @@ class Examples:
         for number, windows in enumerate(waiting):
             if windows:
                 describe(number)
-        self.positives = [torch.cat(parts) for parts in found]
+        side[:] = [torch.cat(parts) for parts in found]
 
     def mine(
         self, scenes: Iterable[tuple[Scene, Tensor]], count: int, height: float, generator: torch.Generator

@@ -75,7 +75,8 @@ class Background:
                 boxes.append(
                     [columns.start + xs[0], rows.start + ys[0], columns.start + xs[-1] + 1, rows.start + ys[-1] + 1]
                 )
-        return mask.new_tensor(boxes).view(-1, 4)
+        # A pixel that an object only partly covers differs too, so a blob is half a pixel too large all round.
+        return mask.new_tensor(boxes).view(-1, 4) + mask.new_tensor([0.49, 0.49, -0.49, -0.49])
 
 
 def usual_row(areas: Tensor) -> Tensor:

@@ -46,9 +46,9 @@ class Judged:
     verdicts: Tensor
     blobs: Tensor
 
-    def scene(self, name: str) -> Scene:
-        """What is accepted is an object, and what is in doubt is difficult. Everything else is background."""
-        objects, unsure = self.boxes[self.verdicts == ACCEPTED], self.boxes[self.verdicts == UNSURE]
+    def scene(self, name: str, verdict: int = ACCEPTED) -> Scene:
+        """The boxes with this verdict are its objects, and all that is in doubt is difficult."""
+        objects, unsure = self.boxes[self.verdicts == verdict], self.boxes[self.verdicts == UNSURE]
         explained = (overlaps(self.blobs, objects)[0] > 0.5).any(1)
         boxes = torch.cat([objects, unsure, self.blobs[~explained]]).cpu()
         return Scene(self.path, boxes, [name] * len(boxes), torch.arange(len(boxes)) >= len(objects))
@@ -102,6 +102,11 @@ class Watcher:
             boxes, sure = (values[found["scores"] > -0.7] for values in (found["boxes"], found["scores"] > 0))
         if not verify:
             return Judged(path, boxes, sure.long(), blobs[:0])
+        if detector is not None and len(blobs):  # a detector that learnt only from its own boxes would drift
+            usual = self.geometry.standard(blobs)
+            fit, nearest = overlaps(boxes, usual)[0].max(1)
+            alone = overlaps(boxes, blobs)[0].gather(1, nearest[:, None])[:, 0] > 0.6
+            boxes = usual[nearest].where(((fit > 0.7) & alone)[:, None], boxes)
         verdicts = self.verifier.judge(boxes, self._patches(frame, mask, boxes)).where(self._is_whole(boxes), UNSURE)
         judged = Judged(path, boxes, verdicts, blobs)
         if detector is None:  # a blob may be a piece of an object or a group of them, but is never background

@@ -165,3 +165,14 @@ def is_peak(scores: Tensor) -> Tensor:
 def peaks(scores: Tensor, floor: float) -> Tensor:
     """`[K, 3]`: the template, row and column of each peak of `[T, rows, columns]` that is above `floor`."""
     return (is_peak(scores) & (scores > floor)).nonzero()
+
+
+def peak_offsets(scores: Tensor, templates: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """`[K, 2]`, along x and y: from each peak to the top of the parabola through it and its two neighbours."""
+    padded, steps = F.pad(scores, [1, 1, 1, 1], value=-float("inf")), torch.eye(2, device=rows.device).long()
+    drops = [
+        scores[templates, rows, columns, None]
+        - padded[templates[:, None], rows[:, None] + 1 + side * steps[1], columns[:, None] + 1 + side * steps[0]]
+        for side in [-1, 1]
+    ]
+    return ((drops[0] - drops[1]) / (2 * (drops[0] + drops[1]))).nan_to_num(0.0)

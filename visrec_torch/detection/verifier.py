@@ -45,10 +45,12 @@ class Geometry:
             weights = counts / (1 + (misses / (2 * spread)).square()).square()
         return cls(float(shape.exp()), line / line.new_tensor([usual, 1]), spread)
 
+    def height_at(self, bottoms: Tensor) -> Tensor:
+        return (self.line[0] * bottoms + self.line[1]).clamp(min=1)
+
     def oddness(self, boxes: Tensor) -> Tensor:
         """How many spreads each box is from the height that is usual at its place."""
-        expected = (self.line[0] * boxes[:, 3] + self.line[1]).clamp(min=1)
-        return ((boxes[:, 3] - boxes[:, 1]) / expected).log().abs() / self.spread
+        return ((boxes[:, 3] - boxes[:, 1]) / self.height_at(boxes[:, 3])).log().abs() / self.spread
 
     def standard(self, boxes: Tensor) -> Tensor:
         """With the usual shape, by their longer side."""
@@ -103,7 +105,9 @@ class Verifier:
         # Motion beside an object may be a second one, so only motion that is missing speaks against it.
         filled = (patches[0] * silhouette).sum((1, 2)) / silhouette.square().sum().clamp(min=1)
         accepted = (shape < 2) & (appearance < 2) & (oddness < 2.5) & (filled > 0.7)
-        rejected = ((filled < 0.25) & (shape.maximum(appearance) > 0)) | (oddness > max(5, 0.45 / self.geometry.spread))
+        rejected = ((filled < 0.25) & (shape.maximum(appearance) > 0)) | (
+            oddness > max(3.5, 0.25 / self.geometry.spread)
+        )
         return accepted.long() - (rejected & ~accepted).long()
 
 

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from visrec_torch.data.footage import Footage, spread_over
 from visrec_torch.data.images import to_pil
-from visrec_torch.data.scenes import Scene
 from visrec_torch.detection import BoxFinder, Detector
 from visrec_torch.detection.designs import usable_boxes
 from visrec_torch.detection.mining import Examples, loaded
@@ -105,7 +104,9 @@ class SelfTrainingTask(RoundTask):
         if len(boxes) < 5:
             raise InputError("Too few of the things that move in this video look alike, or are seen whole and alone.")
         heights = boxes[:, 3] - boxes[:, 1]
-        self.heights = 0.85 * float(heights.quantile(0.02)), 1.35 * float(heights.quantile(0.98))
+        # An object may later come nearer than any has so far, as far as the bottom of the frame.
+        usual, nearest = float(heights.quantile(0.98)), float(self.watcher.geometry.height_at(self.watcher.size[1]))
+        self.heights = 0.85 * float(heights.quantile(0.02)), 1.35 * max(usual, min(nearest, 2 * usual))
         self.learners = {}
         for key in ("", "/unverified")[: 1 + (self.dataset.labels is not None)]:
             learner = self.learners[key] = Examples(
@@ -126,7 +127,8 @@ class SelfTrainingTask(RoundTask):
             thresholds,
             zoom * least,
             zoom * max(least, self.heights[1]),
-            self.design.detector.step,
+            self.design.detector.step, 0.75,
+            refine=True,
         )
 
     def _judged(self, number: int, key: str) -> list[Judged]:
@@ -137,9 +139,11 @@ class SelfTrainingTask(RoundTask):
         detector = self._detector(self.learners[key]) if number else None
         return [self.watcher.judge(path, detector, not key) for path in track(paths, "Verifying", len(paths))]
 
-    def _learn(self, learner: Examples, scenes: list[Scene], number: int) -> None:
+    def _learn(self, learner: Examples, judged: list[Judged], number: int) -> None:
+        scenes, rejects = ([own.scene(self.design.name, verdict) for own in judged] for verdict in (ACCEPTED, REJECTED))
         design, generator = self.design.detector, torch.Generator().manual_seed(1000 * self.seed + number)
         learner.add_objects(loaded(scenes, self.device, "Objects"), mirror=True)
+        learner.add_objects(loaded(rejects, self.device, "Negatives"), mirror=True, negative=True)
         # A fixed camera's background repeats, so a few frames hold all of it.
         for turn in range(1 if number else 3):
             searched = spread_over(scenes[turn:], self.design.frames // (3 if number else 6))
@@ -168,9 +172,7 @@ class SelfTrainingTask(RoundTask):
         name, judged = self.design.name, self._judged(number, "")
         if number < self.round_count - 1:
             for key, learner in self.learners.items():
-                self._learn(
-                    learner, [own.scene(name) for own in (self._judged(number, key) if key else judged)], number
-                )
+                self._learn(learner, self._judged(number, key) if key else judged, number)
             verdicts = torch.cat([own.verdicts for own in judged])
             metrics = {
                 "proposed": len(verdicts),
