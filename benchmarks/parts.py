@@ -81,9 +81,7 @@ def speed(args):
     image = scenes[0].load().to(args.device)
     small, large = (best_time(partial(model, [own]))[0] for own in (image, image.repeat(1, 3, 3)))
     batch = best_time(partial(model, image.expand(16, -1, -1, -1)), 2)[0]
-    print(
-        f"Nine times the pixels take {large / small:.1f} times as long. A batch runs at {16 / batch:.0f} images a second."
-    )
+    print(f"Nine times the pixels take {large / small:.1f}× as long. A batch runs at {16 / batch:.0f} images a second.")
 
 
 def training(args):
@@ -102,9 +100,7 @@ def training(args):
             options = {"data.classes": [name], "trainer.accelerator": args.device}
             run = visrec_torch.train("dpm", "voc", args.data / "VOC2007", output_dir=folder, **options)
             exact = seconds(args, visrec_torch.load(folder, exact=True), voc(args.data, name).train)
-            print(
-                f"{name}: AP {run.metrics['ap']:.3f}. Training takes {sum(spent[:-1]):.0f} s, and an exact pass {exact:.0f} s."
-            )
+            print(f"{name}: AP {run.metrics['ap']:.3f}. Training {sum(spent[:-1]):.0f} s, an exact pass {exact:.0f} s.")
             spent.clear()
 
 

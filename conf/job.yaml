@@ -11,5 +11,7 @@ hydra:  # it writes nothing of its own but a sweep's summary
     dir: .
   sweep:
     dir: ${sweep_dir:${output_dir},${name}}
+  callbacks:
+    summary: {_target_: visrec_torch.run.sweeps.Summary}
   job:
     chdir: false

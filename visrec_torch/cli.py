@@ -1,7 +1,9 @@
 """The `visrec` command. Each sub-command imports only what it needs, so that it starts quickly."""
 
 import json
+import os
 import sys
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
@@ -20,6 +22,22 @@ app = typer.Typer(
 _FOR_HYDRA = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
 Model = Annotated[Path, typer.Argument(help="A model file, the folder of its run, or person, car or bicycle.")]
 Index = Annotated[Path, typer.Option("--index", help="The index's folder.")]
+
+
+@app.callback()
+def plugins(
+    files: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--plugin", exists=True, dir_okay=False, help="A Python file with registered modules of your own."
+        ),
+    ] = None,
+) -> None:
+    for file in files or ():
+        folder = str(file.absolute().parent)
+        sys.path.insert(0, folder)
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))  # for sweeps
+        import_module(file.stem)
 
 
 @app.command(context_settings=_FOR_HYDRA)

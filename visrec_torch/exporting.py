@@ -1,6 +1,7 @@
 """Models as files that need only torch."""
 
 import copy
+import io
 import json
 import os
 import warnings
@@ -24,12 +25,15 @@ def export(model: nn.Module, path: str | os.PathLike[str]) -> None:
         raise InputError(f"Cannot export to {path}: the name must end in .pt (TorchScript) or .pt2 (torch.export).")
     model = copy.deepcopy(model).cpu().eval()
     extra = {"classes.json": json.dumps(getattr(model, "classes", []))}
-    with replacing(path) as temporary, warnings.catch_warnings():
+    buffer = io.BytesIO()  # torch's own writer turns a full disk into a crash
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "`torch.jit")  # deprecated upstream
         if path.suffix == ".pt":
-            torch.jit.save(torch.jit.script(model), temporary, _extra_files=extra)
+            torch.jit.save(torch.jit.script(model), buffer, _extra_files=extra)
         else:
-            torch.export.save(_trace(model), temporary, extra_files=extra)
+            torch.export.save(_trace(model), buffer, extra_files=extra)
+    with replacing(path) as temporary:
+        temporary.write_bytes(buffer.getbuffer())
 
 
 def _trace(model: nn.Module) -> torch.export.ExportedProgram:

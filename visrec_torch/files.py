@@ -1,5 +1,6 @@
 """Finding files, reading text, and writing files so that a crash or a full disk never leaves half of one."""
 
+import io
 import os
 import secrets
 from collections.abc import Callable, Iterator
@@ -19,23 +20,47 @@ MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a temporary path, which takes the place of `path` if the block succeeds."""
+def replacing(path: str | os.PathLike[str], durable: bool = True) -> Iterator[Path]:
+    """Yield a temporary path, which takes the place of `path` if the block succeeds.
+
+    A `durable` file is on the disk before then, and so outlasts a power cut too.
+    """
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{secrets.token_hex(4)}.{path.name}")
     try:
         yield temporary
+        if durable:
+            with temporary.open("r+b") as file:
+                os.fsync(file.fileno())
         temporary.replace(path)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(error.errno, error.strerror, str(path)) from None  # a failed write names no file
     finally:
         temporary.unlink(missing_ok=True)
 
 
-def read_text(path: Path) -> str:
+def remove_leftovers(path: Path) -> None:
+    """Of a process that was killed while `replacing` this file."""
+    for temporary in path.parent.glob(f".{'[0-9a-f]' * 8}.{path.name}"):
+        temporary.unlink(missing_ok=True)
+
+
+def read_bytes(path: Path, megabytes: int = 16) -> bytes:
+    """A file of labels or settings, which may be no larger than this."""
     try:
-        return path.read_text(encoding="utf-8-sig")
+        if path.stat().st_size > megabytes * 2**20:
+            raise InputError(f"Cannot read {path}: it is above the limit of {megabytes} MiB for its kind.")
+        return path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def read_text(path: Path, megabytes: int = 16) -> str:
+    try:
+        return io.TextIOWrapper(io.BytesIO(read_bytes(path, megabytes)), "utf-8-sig").read()
     except UnicodeDecodeError:
         raise InputError(f"Cannot read {path}: it is not UTF-8 text. Save it as UTF-8.") from None
 

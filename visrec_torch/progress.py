@@ -9,13 +9,15 @@ from rich.console import Console
 from rich.markup import escape
 from rich.progress import Progress
 
+from visrec_torch.processes import rank
+
 Item = TypeVar("Item")
 _SECONDS_BETWEEN_LINES = 10
 
 
 def plain_console(stderr: bool = False) -> Console:
     """A console that prints users' names as they are, never as markup."""
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    return Console(stderr=stderr, quiet=rank() > 0, markup=False, highlight=False, emoji=False)
 
 
 messages = plain_console(stderr=True)

@@ -3,17 +3,20 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PureWindowsPath
 from xml.etree import ElementTree
 
+import torch
 import yaml
+from torch import Tensor
 
+from visrec_torch.data.copies import find_copies
 from visrec_torch.data.download import Download, locate
-from visrec_torch.data.images import image_size
+from visrec_torch.data.images import image_size, orientation
 from visrec_torch.data.scenes import Marked, Scene, SceneSet
 from visrec_torch.errors import InputError
-from visrec_torch.files import IMAGE_SUFFIXES, find_files, read_text
+from visrec_torch.files import IMAGE_SUFFIXES, find_files, read_bytes, read_text
 
 _VOC = [
     Download(f"http://host.robots.ox.ac.uk/pascal/VOC/voc2007/{name}", name, f"md5:{checksum}")
@@ -52,7 +55,7 @@ class _Folder:
 
         return max(self.images.get(name.stem.lower(), ()), key=likeness, default=None)
 
-    def split(self, labelled: Iterable[tuple[Path, Scene]], notes: list[str]) -> SceneSet:
+    def split(self, labelled: Iterable[tuple[Path, Scene]], notes: list[str], rule: str = "voc") -> SceneSet:
         """By the folder or file that names a part: "test" tests, or else "val" does."""
         pairs = [(self.words(place), scene) for place, scene in labelled]
         if not any(scene.names for _, scene in pairs):
@@ -61,11 +64,47 @@ class _Folder:
             train, test = ([scene for words, scene in pairs if bool(words & held) == side] for side in (False, True))
             if any(scene.names for scene in test) and train:
                 break
-        return SceneSet(self.root.resolve().name, train, test, notes=notes)
+        if rule != "voc07":  # a published set keeps its own split
+            scenes = train + test
+            firsts = find_copies([s.source for s in scenes if isinstance(s.source, Path)], [0] * len(scenes))
+            copied = {first for row, first in enumerate(firsts) if first != row}
+            for scene, first in zip(scenes, firsts, strict=True):
+                scene.group = f"copy {first}" if first in copied else None
+        return SceneSet(self.root.resolve().name, train, test, rule, notes=notes)
 
 
 def _skipped(what: str, names: list[str]) -> list[str]:
     return [f"Skipped {len(names)} {what}, such as {names[0]}."] if names else []
+
+
+def _scene(label: Path, image: Path, objects: Sequence[Marked], width: object = None, height: object = None) -> Scene:
+    """With its boxes on the upright image. The size that the tool saw tells if it ignored EXIF, or saw another size."""
+    scene = Scene.of(image, objects)
+    scene.labelled_in = label
+    try:
+        seen = float(str(width)), float(str(height))
+    except ValueError:
+        return scene
+    if not (objects and min(seen) > 0) or seen == scene.size:
+        return scene
+    if (seen[0] > seen[1]) != (scene.size[0] > scene.size[1]) and (turn := orientation(image)) in (5, 6, 7, 8):
+        scene.boxes, seen = _upright(scene.boxes, seen, turn), seen[::-1]
+    zoom = torch.tensor(scene.size) / torch.tensor(seen)
+    if abs(zoom[0] / zoom[1] - 1) < 0.02:
+        scene.boxes *= zoom.tile([2])
+    elif seen[::-1] != scene.size or (scene.boxes[:, 2:] > torch.tensor(scene.size) + 1).any():  # not just swapped
+        sizes = f"{seen[0]:g} × {seen[1]:g}, but {image.name} is {scene.size[0]} × {scene.size[1]}"
+        raise InputError(
+            f"{label} is for an image of {sizes}. Label it again or, if its boxes are right, correct the size."
+        )
+    return scene
+
+
+def _upright(boxes: Tensor, size: tuple[float, float], turn: int) -> Tensor:
+    """From stored pixels of this size, for one of EXIF's orientations that swap the axes."""
+    corners = boxes.view(-1, 2, 2).flip(2)
+    mirrored = torch.tensor([turn in (6, 7), turn in (7, 8)])
+    return (torch.tensor(size[::-1]) - corners.flip(1)).where(mirrored, corners).flatten(1)
 
 
 def _voc_objects(path: Path, annotation: ElementTree.Element) -> list[Marked]:
@@ -78,8 +117,15 @@ def _voc_objects(path: Path, annotation: ElementTree.Element) -> list[Marked]:
             raise InputError(f"{path} has an object without four numbers in its bndbox.") from None
         name = node.findtext("name", "").strip()
         difficult = node.findtext("difficult", "").strip().lower() in ("1", "true")
-        objects.append((name, (min(x1, x2) - 1, min(y1, y2) - 1, max(x1, x2), max(y1, y2)), difficult))
+        objects.append(
+            (name, (min(x1, x2) - (x1 != x2), min(y1, y2) - (y1 != y2), max(x1, x2), max(y1, y2)), difficult)
+        )
     return objects
+
+
+def _stem(line: str) -> str:
+    name = Path(PureWindowsPath(line.strip()).name)
+    return name.stem if name.suffix.lower() in IMAGE_SUFFIXES else name.name
 
 
 def read_voc(root: str | None = None) -> SceneSet:
@@ -87,13 +133,16 @@ def read_voc(root: str | None = None) -> SceneSet:
     folder = _Folder(locate(root, "voc2007", *_VOC), "voc")
     scenes, lost, year_2007 = {}, [], False
     for path in folder.with_suffix(".xml"):
+        content = read_bytes(path).lstrip()
         try:
-            annotation = ElementTree.fromstring(path.read_bytes().lstrip())
+            annotation = ElementTree.fromstring(content)
         except (ElementTree.ParseError, LookupError, ValueError) as error:
             raise InputError(f"{path} is not valid XML: {error}.") from None
         named = Path(PureWindowsPath(annotation.findtext("filename", "").strip()).name)
         if image := folder.image_for(path, Path(path.name)) or folder.image_for(path, named):
-            scenes[path] = Scene.of(image, _voc_objects(path, annotation))
+            scenes[path] = _scene(
+                path, image, _voc_objects(path, annotation), *map(annotation.findtext, ("size/width", "size/height"))
+            )
             year_2007 |= annotation.findtext("folder") == "VOC2007"
         else:
             lost.append(path.name)
@@ -105,12 +154,12 @@ def read_voc(root: str | None = None) -> SceneSet:
     places = {path: path.parent for path in scenes}
     if lists:
         parts = [name for name in ("trainval", "train", "val", "test") if name in lists]
-        part_of = {Path(line.strip()).name: name for name in parts for line in read_text(lists[name]).splitlines()}
+        part_of = {_stem(line): name for name in parts for line in read_text(lists[name]).splitlines()}
         places = {path: folder.root / part_of[path.stem] for path in scenes if path.stem in part_of}
         notes += _skipped("images that no list in ImageSets/Main has", [p.stem for p in scenes if p not in places])
-    found = folder.split(((place, scenes[path]) for path, place in places.items()), notes)
-    found.rule = "voc07" if year_2007 else "voc"
-    return found
+    return folder.split(
+        ((place, scenes[path]) for path, place in places.items()), notes, "voc07" if year_2007 else "voc"
+    )
 
 
 def read_coco(root: str | None = None) -> SceneSet:
@@ -123,7 +172,7 @@ def read_coco(root: str | None = None) -> SceneSet:
         if path.name.startswith(("captions_", "person_keypoints_")):
             continue
         try:
-            content = json.loads(read_text(path))
+            content = json.loads(read_text(path, 1024))
             if not (isinstance(content, dict) and {"images", "annotations"} <= content.keys()):
                 continue
             names, objects = (
@@ -138,14 +187,19 @@ def read_coco(root: str | None = None) -> SceneSet:
                     bool(int(entry.get("iscrowd") or 0)),
                 )
                 objects[str(entry["image_id"])].append(marked)
+            if strays := objects.keys() - {str(entry["id"]) for entry in content["images"]}:
+                raise InputError(f"{path} has boxes for the image id {min(strays)}, which is not among its images.")
             for entry in content["images"]:
                 if image := folder.image_for(path, Path(*PureWindowsPath(entry["file_name"]).parts)):
-                    labelled[image] = path, Scene.of(image, objects[str(entry["id"])])
+                    labelled[image] = (
+                        path,
+                        _scene(path, image, objects[str(entry["id"])], entry.get("width"), entry.get("height")),
+                    )
                 else:
                     lost.append(entry["file_name"])
         except InputError:
             raise
-        except (ValueError, TypeError, KeyError) as error:
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             cause = f"{error} is missing" if isinstance(error, KeyError) else error
             raise InputError(f"{path} is not COCO JSON with boxes: {cause}.") from None
     return folder.split(labelled.values(), _skipped("entries without an image", lost))
@@ -154,13 +208,15 @@ def read_coco(root: str | None = None) -> SceneSet:
 def _yolo_names(folder: _Folder) -> dict[int, str]:
     for path in folder.with_suffix(".yaml") + folder.with_suffix(".yml"):
         try:
-            content = yaml.load(read_text(path), yaml.BaseLoader)  # every value as text: a class may be "no"
+            content = yaml.load(read_text(path, 1), yaml.BaseLoader)  # every value as text: a class may be "no"
             if isinstance(content, dict) and isinstance(names := content.get("names"), list | dict):
+                if not all(isinstance(name, str) for name in (names.values() if isinstance(names, dict) else names)):
+                    raise ValueError("each must be plain text.")
                 return {
                     int(number): name
                     for number, name in (names.items() if isinstance(names, dict) else enumerate(names))
                 }
-        except (yaml.YAMLError, ValueError) as error:
+        except (yaml.YAMLError, ValueError, RecursionError) as error:
             raise InputError(f"Cannot read the class names in {path}: {' '.join(str(error).split())}") from None
     for path in folder.files:
         if path.name.lower() == "classes.txt" or path.suffix.lower() == ".names":
@@ -202,8 +258,8 @@ def read_yolo(root: str | None = None) -> SceneSet:
     names, labels = _yolo_names(folder), {}
     for path in folder.with_suffix(".txt"):
         if image := folder.image_for(path, Path(path.name)):
-            labels[image] = _yolo_objects(path, image_size(image), names)
+            labels[image] = _scene(path, image, _yolo_objects(path, image_size(image), names))
     images = sorted(path for paths in folder.images.values() for path in paths)
     bare = [path.name for path in images if path not in labels]
     notes = [f"{len(bare)} images have no label file, such as {bare[0]}, and count as empty."] if bare else []
-    return folder.split(((path.parent, Scene.of(path, labels.get(path, ()))) for path in images), notes)
+    return folder.split(((path.parent, labels.get(path) or Scene.of(path)) for path in images), notes)

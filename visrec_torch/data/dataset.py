@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -24,6 +25,7 @@ class Dataset:
         items: image files, uint8 images `[N, 3, H, W]` or vectors `[N, D]`.
         targets: each example's class.
         subjects: the person or object that each shows, where several examples may show one.
+        copies: a number for each example, shared by those that are copies of one image.
         test: the set's own test examples, as a mask. Without it, the set is cross-validated.
         leave_one_out: whether each subject is a fold.
         open_ended: whether vectors omit their trailing zeros, so that their width is not fixed.
@@ -41,6 +43,7 @@ class Dataset:
     known_classes: list[str] | None = None
     synthetic: bool = False
     notes: list[str] = field(default_factory=list)
+    copies: Sequence[int] | None = None
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -75,7 +78,7 @@ class Dataset:
     @cached_property
     def groups(self) -> Tensor:
         """A number for each example, shared by those of one subject and by copies of one image."""
-        keys = [] if self.subjects is None else [self.subjects]
+        keys: list[Sequence[Any]] = [key for key in (self.subjects, self.copies) if key is not None]
         keys += [] if self.holds_vectors else [self.digests]
         links = scipy.sparse.eye_array(len(self), format="csr")
         for key in keys:
@@ -111,6 +114,7 @@ class Dataset:
             items=self.items[rows] if isinstance(self.items, Tensor) else [self.items[row] for row in rows],
             targets=[self.targets[row] for row in rows],
             subjects=None if self.subjects is None else [self.subjects[row] for row in rows],
+            copies=None if self.copies is None else [self.copies[row] for row in rows],
             test=None if self.test is None else self.test[rows],
         )
 

@@ -90,7 +90,7 @@ def spread_over(numbers: Sequence[int], count: int) -> list[int]:
 def read_mot(path: Path) -> dict[int, list[Marked]]:
     """Lines of frame, id, left, top, width, height, and perhaps a 0 for "ignore". Frames and pixels count from 1."""
     labels: dict[int, list[Marked]] = defaultdict(list)
-    for number, line in enumerate(read_text(path).splitlines(), 1):
+    for number, line in enumerate(read_text(path, 512).splitlines(), 1):
         fields = [text.strip('"') for text in re.split(r"\s*[,;]\s*|\s+", line.strip().rstrip(",;"))]
         if fields == [""] or fields[0].startswith("#") or (not labels and fields[0].lower().startswith("frame")):
             continue

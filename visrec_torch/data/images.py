@@ -30,7 +30,10 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
             yield image
     except Image.UnidentifiedImageError:
         raise InputError(f"Cannot read the image {path}: it is damaged, or not an image.") from None
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError:
+        limit = 2 * (Image.MAX_IMAGE_PIXELS or 0) / 1e6
+        raise InputError(f"Cannot read the image {path}: it is above the limit of {limit:.0f} megapixels.") from None
+    except (OSError, EOFError, RuntimeError, SyntaxError, ValueError) as error:
         raise InputError(f"Cannot read the image {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
@@ -41,20 +44,40 @@ def read_image(path: str | os.PathLike[str]) -> Tensor:
         return _from_pil(image)
 
 
+def read_thumbnail(path: Path) -> np.ndarray:
+    """`[12, 12, 3]`, from as little of the file as will do."""
+    with _opened(path) as image:
+        image.draft("RGB", (96, 96))
+        ImageOps.exif_transpose(image, in_place=True)
+        return np.asarray(_plain(image).resize((12, 12), Image.Resampling.BILINEAR))
+
+
 def image_size(path: Path) -> tuple[int, int]:
     """The width and height that `read_image` gives."""
     with _opened(path) as image:
-        if image.getexif().get(ExifTags.Base.Orientation, 1) == 1:  # then the header is enough
-            return image.size
-        return ImageOps.exif_transpose(image).size
+        turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return image.size[::-1] if turned and image.format != "TIFF" else image.size  # Pillow turns a TIFF itself
+
+
+def orientation(path: Path) -> int:
+    """EXIF's number for how the stored pixels lie, where 1 is upright."""
+    with _opened(path) as image:
+        return image.info.get("original_orientation") or image.getexif().get(ExifTags.Base.Orientation, 1)
+
+
+def _plain(image: Image.Image) -> Image.Image:
+    if image.mode[0] in "IF":  # `convert` would clip these
+        pixels, white = np.asarray(image), 1 if image.mode == "F" else 65535
+        if not (pixels.min() >= 0 and pixels.max() <= white):
+            raise InputError(f"its 32-bit values do not lie from 0 to {white}. Save it with 8 or 16 bits.")
+        image = Image.fromarray((pixels * np.float32(255 / white)).round().astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def _from_pil(image: Image.Image) -> Tensor:
-    if image.mode.startswith("I"):  # `convert` would clip 16-bit grey
-        image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return torch.from_numpy(np.array(image if image.mode == "RGB" else image.convert("RGB"))).permute(2, 0, 1)
+    return torch.from_numpy(np.array(_plain(image))).permute(2, 0, 1)
 
 
 def to_pil(image: Tensor) -> Image.Image:

@@ -17,6 +17,7 @@ from visrec_torch.data.images import image_size, read_image
 from visrec_torch.errors import InputError
 
 SMALLEST_SIDE = 4  # of a box, in pixels
+MOST_BOXES = 10_000  # in one image
 Marked = tuple[str, Sequence[float], bool]  # a class, its box, and whether it is difficult
 
 
@@ -27,7 +28,8 @@ class Scene:
     Attributes:
         difficult: objects that neither train nor count, found or not.
         crop: whether it is a cut-out of one object, in which any other is unmarked.
-        group: shared by cut-outs of one photo, which stay on one side of every split.
+        group: shared by copies or cut-outs of one photo, which stay on one side of every split.
+        labelled_in: the file that its boxes came from.
     """
 
     source: Path | Tensor
@@ -36,11 +38,14 @@ class Scene:
     difficult: Tensor
     crop: bool = False
     group: str | None = None
+    labelled_in: Path | None = None
 
     @classmethod
     def of(
         cls, source: Path | Tensor, objects: Sequence[Marked] = (), crop: bool = False, group: str | None = None
     ) -> "Scene":
+        if len(objects) > MOST_BOXES:
+            raise InputError(f"{source} has {len(objects)} boxes, and the limit is {MOST_BOXES}.")
         boxes = torch.tensor([list(box) for _, box, _ in objects], dtype=torch.float32).view(-1, 4)
         if not boxes.isfinite().all():
             raise InputError(f"A box of {source} is NaN or infinite.")
@@ -130,6 +135,7 @@ class SceneSet:
         for row, (item, name) in enumerate(zip(dataset.items, dataset.targets, strict=True)):
             scene = Scene.of(item)
             scene = scene if name in empty else Scene.of(item, [(name, (0, 0, *scene.size), False)], crop=True)
+            scene.group = f"copy {int(dataset.groups[row])}"
             parts[dataset.test is not None and bool(dataset.test[row])].append(scene)
         return cls(dataset.name, *parts, notes=dataset.notes)
 
@@ -154,6 +160,10 @@ class SceneSet:
 
         def tidy(scene: Scene) -> Scene:
             scene = scene.only(wanted)
+            if ((scene.boxes[:, 2:] == scene.boxes[:, :2]).any(1) & ~scene.difficult).any():
+                raise InputError(
+                    f"{scene.labelled_in} gives {scene.label} a box with no area. Redraw or delete that box."
+                )
             if scene.names and self.rule != "uiuc":  # its rule goes by the corner, which may lie outside
                 inside = scene.boxes.clamp(min=0).minimum(torch.tensor(scene.size * 2))
                 small, lost = ((b[:, 2:] - b[:, :2]).amin(1) < SMALLEST_SIDE for b in (scene.boxes, inside))

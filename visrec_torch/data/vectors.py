@@ -24,7 +24,7 @@ def read_libsvm_rows(path: Path, width: int | None = None) -> tuple[Tensor, list
 
     try:
         # Read as zero-based, a file with a column 0 is told apart from one that starts at 1.
-        rows, labels = load_svmlight_file(io.BytesIO(read_text(path).encode()), zero_based=True)
+        rows, labels = load_svmlight_file(io.BytesIO(read_text(path, 4096).encode()), zero_based=True)
     except InputError:
         raise
     except (ValueError, OverflowError) as error:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from visrec_torch.detection.detector import padding_for
 from visrec_torch.detection.learners import fit_template
 from visrec_torch.detection.pyramid import Pyramid, build_pyramid, cut, locate, scales_between, to_input
 from visrec_torch.detection.templates import Bank, Template, peaks
+from visrec_torch.processes import each_share
 from visrec_torch.progress import track
 
 Scorer = Bank | Components
@@ -110,15 +112,30 @@ class Examples:
                 describe(number)
         side[:] = [torch.cat(parts) for parts in found]
 
-    def mine(
-        self, scenes: Iterable[tuple[Scene, Tensor]], count: int, height: float, generator: torch.Generator
-    ) -> None:
-        """Add the hardest windows of `count` scenes, for objects from `height` up. Untrained, it draws at random."""
-        bank, trained = self.bank, any(template.filters.any() for template in self.templates)
-        share = max(2, 2 * self.capacity // count if trained else min(self.capacity, 3000) // count)
-        found = [[rows] for rows in self.negatives]
-        hardness = [[rows.new_full([len(rows)], torch.inf)] for rows in self.negatives]
-        for scene, image in scenes:
+    def mine(self, scenes: Sequence[Scene], height: float, seed: int, variety: int = 0) -> None:
+        """Add the hardest windows of the scenes, for objects from `height` up. Untrained, it draws at random.
+
+        Each `variety` sees the scenes mirrored or overturned in another way.
+        """
+        trained = any(template.filters.any() for template in self.templates)
+        share = max(2, 2 * self.capacity // len(scenes) if trained else min(self.capacity, 3000) // len(scenes))
+        search = partial(self._search, scenes, height, seed, variety, share, trained)
+        shares = each_share(search, range(len(scenes)))
+        for number, kept in enumerate(self.negatives):
+            rows, keys = ([part for own in shares for part in own[side][number]] for side in (0, 1))
+            self.negatives[number] = self._hardest([kept, *rows], [kept.new_full([len(kept), 2], torch.inf), *keys])[0][
+                0
+            ]
+
+    def _search(
+        self, scenes: Sequence[Scene], height: float, seed: int, variety: int, share: int, trained: bool, own: list[int]
+    ) -> tuple[list[list[Tensor]], list[list[Tensor]]]:
+        """For each template: windows, and for each its score and its scene's number."""
+        bank = self.bank
+        found: list[list[Tensor]] = [[] for _ in self.templates]
+        hardness: list[list[Tensor]] = [[] for _ in self.templates]
+        for row, pair in zip(own, loaded([scenes[row] for row in own], bank.boxes.device, "Mining"), strict=True):
+            (scene, image), generator = _varied(*pair, variety), torch.Generator().manual_seed(1_000_003 * seed + row)
             pyramid = self._pyramid(image, height, generator)
             maps = bank.maps(pyramid.canvas)
             scores = bank.score(pyramid, maps)[0]
@@ -132,14 +149,17 @@ class Examples:
                 if len(order):
                     every = maps[0].unfold(1, template.filters.shape[2], 1).unfold(2, template.filters.shape[3], 1)
                     found[number].append(every.permute(1, 2, 0, 3, 4)[rows[order], columns[order]].flatten(1))
-                    hardness[number].append(values)
+                    hardness[number].append(torch.stack([values, torch.full_like(values, row)], 1))
                 if sum(map(len, hardness[number])) > 1.25 * self.capacity:
                     found[number], hardness[number] = self._hardest(found[number], hardness[number])
-        self.negatives = [self._hardest(*pair)[0][0] for pair in zip(found, hardness, strict=True)]
+        return found, hardness
 
     def _hardest(self, rows: list[Tensor], hardness: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        values, order = torch.cat(hardness).topk(min(self.capacity, sum(map(len, hardness))))
-        return [torch.cat(rows)[order]], [values]
+        """Ties go by the scenes' order, so that the result does not depend on how those were shared."""
+        keys = torch.cat(hardness)
+        order = keys[:, 1].argsort(stable=True)
+        order = order[keys[order, 0].argsort(descending=True, stable=True)[: self.capacity]]
+        return [torch.cat(rows).index_select(0, order)], [keys[order]]
 
     def _pyramid(self, image: Tensor, height: float, generator: torch.Generator) -> Pyramid:
         """Scales that start at random, so that each round sees new windows. A small scene is enlarged to hold some."""
@@ -161,3 +181,10 @@ class Examples:
             count = max(int((scores > MARGIN - 0.1).sum()), min(len(scores), 50))
             self.negatives[number] = negatives[scores.topk(min(count, self.capacity * 3 // 4)).indices]
         return sum(map(len, self.negatives))
+
+
+def _varied(scene: Scene, image: Tensor, number: int) -> tuple[Scene, Tensor]:
+    """A mirror image is as good as a new scene. So is an overturned one, where it holds no object."""
+    if not scene.names and number % 4 >= 2:
+        image = image.mT if number % 4 == 2 and max(scene.size) < 2 * min(scene.size) else image.flip(1)
+    return (scene.mirrored(), image.flip(2)) if number % 2 else (scene, image)

@@ -1,5 +1,6 @@
 """Modules from images to vectors or keypoints, and the learners of those that need training."""
 
+from visrec_torch.features.backbone import Backbone, pretrained_backbone
 from visrec_torch.features.blobs import DifferenceOfGaussians, HarrisAffine
 from visrec_torch.features.combine import Chain, Concatenate, Normalise
 from visrec_torch.features.dense import DenseSIFT
@@ -19,6 +20,7 @@ __all__ = [
     "HOG",
     "LBP",
     "SIFT",
+    "Backbone",
     "Bag",
     "Chain",
     "ColourHistogram",
@@ -47,4 +49,5 @@ __all__ = [
     "VocabularyLearner",
     "WeakCounts",
     "Words",
+    "pretrained_backbone",
 ]

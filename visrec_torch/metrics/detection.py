@@ -1,6 +1,7 @@
 """How good boxes and window scores are."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -45,8 +46,8 @@ class AveragePrecision(Metric):
     hits: list[Tensor]
     objects: Tensor
 
-    def __init__(self, rule: str = "voc") -> None:
-        super().__init__()
+    def __init__(self, rule: str = "voc", **options: Any) -> None:
+        super().__init__(**options)
         if rule not in ("voc07", "voc", "uiuc"):
             raise InputError(f"The rule is voc07, voc or uiuc, not {rule!r}.")
         self.rule = rule
@@ -96,8 +97,8 @@ class DetectionRate(Metric):
     objects: list[Tensor]
     background: list[Tensor]
 
-    def __init__(self, false_rate: float = 1e-4) -> None:
-        super().__init__()
+    def __init__(self, false_rate: float = 1e-4, **options: Any) -> None:
+        super().__init__(**options)
         self.false_rate = false_rate
         self.add_state("objects", [], dist_reduce_fx="cat")
         self.add_state("background", [], dist_reduce_fx="cat")

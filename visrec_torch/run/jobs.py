@@ -6,11 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import rich.box
-import rich.table
 import yaml
 
-from visrec_torch import storage
+from visrec_torch import processes, storage
 from visrec_torch.data.footage import Footage
 from visrec_torch.detection import BoxFinder
 from visrec_torch.errors import InputError
@@ -29,7 +27,8 @@ from visrec_torch.run.config import (
     digest,
     read_dataset,
 )
-from visrec_torch.run.folder import Run, claim, read_record, write_record
+from visrec_torch.run.folder import Run, claim, deliver, print_table, read_record, write_record
+from visrec_torch.run.launching import launch, process_count
 from visrec_torch.subspace import RobustPCA
 from visrec_torch.tasks import evaluation
 from visrec_torch.tasks.classification import ClassificationTask
@@ -50,6 +49,7 @@ _TASKS: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Data], Data]]] = {
 }
 
 
+@processes.together()
 def train(settings: dict[str, Any]) -> Run:
     if not isinstance(settings["seed"], int) or not 0 <= settings["seed"] < 2**32:
         raise InputError(f"seed must be a whole number from 0 to 2³² − 1, not {settings['seed']!r}.")
@@ -58,17 +58,38 @@ def train(settings: dict[str, Any]) -> Run:
     task_class, design, convert = _TASKS[settings["task"]]
     task = task_class(design(settings["model"]), _announced(convert(read_dataset(settings["data"]))), settings["seed"])
     dataset = task.dataset
-    folder, finished = _open(settings, {"data": dataset.fingerprint}, "model.safetensors")
-    if not finished:
-        task.run(folder / "checkpoint.ckpt", default_root_dir=folder, **build(settings["trainer"]))
-        storage.save(task.outcome.model, folder / "model.safetensors")
-        write_record(folder, trained=[digest[:12] for digest in task.trained_digests])
+    folder, work = _open(settings, {"data": dataset.fingerprint}, "model.safetensors")
+    if work is None or _launched("train", settings):
+        return _show(folder)
+
+    def finish() -> None:
+        storage.save(task.outcome.model, work / "model.safetensors")
+        write_record(work, trained=[digest[:12] for digest in task.trained_digests])
         warning = f"For real data, run: {settings['real_command']}" if dataset.synthetic else ""
-        _publish(task.outcome, settings, folder, _synthetic(dataset) + warning)
-        (folder / "checkpoint.ckpt").unlink(missing_ok=True)
+        _publish(task.outcome, settings, work, _synthetic(dataset) + warning)
+        deliver(work, folder)
+
+    task.run(work / "checkpoint.ckpt", default_root_dir=folder, **_trainer_options(settings["trainer"], folder))
+    processes.by_first(finish)
     return _show(folder)
 
 
+def _launched(job: str, settings: dict[str, Any]) -> bool:
+    """Run the job in processes of its own, if it asks for several and this is not one of them."""
+    count = 1 if processes.launched() else process_count(settings["trainer"])
+    if count > 1:
+        launch(job, settings, count)
+    return count > 1
+
+
+def _trainer_options(trainer: dict[str, Any], folder: Path) -> dict[str, Any]:
+    logger = trainer.get("logger") or False
+    if isinstance(logger, dict) and logger.get("save_dir", "") is None:
+        logger = logger | {"save_dir": str(folder)}
+    return build(trainer | {"logger": logger})
+
+
+@processes.together()
 def evaluate(settings: dict[str, Any]) -> Run:
     model, checkpoint = (
         storage.load(settings["checkpoint"], **settings["load"]),
@@ -89,13 +110,14 @@ def evaluate(settings: dict[str, Any]) -> Run:
     if (Path(settings["output_dir"] or "") / "model.safetensors").exists() and settings["output_dir"]:
         raise InputError(f"{settings['output_dir']} holds a trained model. Give the evaluation another output_dir.")
     identity = {"model": hashlib.sha256(checkpoint.read_bytes()).hexdigest(), "data": dataset.fingerprint}
-    folder, finished = _open(settings, identity)
-    if not finished:
+    folder, work = _open(settings, identity)
+    if work is not None and not _launched("evaluate", settings):
         outcome, tested = evaluation.evaluate(model, dataset, choose_device(settings["trainer"]["accelerator"]))
         trained = set(read_record(checkpoint.parent).get("trained", ()))
         seen = sum(digest[:12] in trained for digest in tested)
         warning = f"{seen} of these {len(tested)} examples trained the model, so the figure flatters it." * bool(seen)
-        _publish(outcome, settings, folder, _synthetic(dataset) + warning)
+        processes.by_first(lambda: _publish(outcome, settings, work, _synthetic(dataset) + warning))
+        processes.by_first(lambda: deliver(work, folder))
     return _show(folder)
 
 
@@ -123,18 +145,19 @@ def _synthetic(dataset: Data) -> str:
     return "This is synthetic sample data: its figures say nothing about real data. " if dataset.synthetic else ""
 
 
-def _open(settings: dict[str, Any], identity: dict[str, str], *products: str) -> tuple[Path, bool]:
+def _open(settings: dict[str, Any], identity: dict[str, str], *products: str) -> tuple[Path, Path | None]:
     config = digest({key: value for key, value in settings.items() if key not in _NOT_PART_OF_THE_RESULT})
     folder = Path(settings["output_dir"] or f"outputs/{settings['name']}-{config[:8]}").absolute()
-    finished = claim(
-        folder,
-        {"config": config} | identity,
-        settings["overwrite"],
-        ("metrics.json", "report.html", *products),
-    )
-    if not finished:
-        write_text(folder / "config.yaml", _as_yaml(settings))
-    return folder, finished
+
+    def prepare() -> Path | None:
+        work = claim(
+            folder, {"config": config} | identity, settings["overwrite"], ("metrics.json", "report.html", *products)
+        )
+        if work is not None:
+            write_text(work / "config.yaml", _as_yaml(settings))
+        return work
+
+    return folder, processes.by_first(prepare)
 
 
 def _as_yaml(settings: dict[str, Any]) -> str:
@@ -158,12 +181,7 @@ def _publish(outcome: evaluation.AnyOutcome, settings: dict[str, Any], folder: P
 def _show(folder: Path) -> Run:
     record, console = read_record(folder), plain_console()
     for columns, *rows in record["tables"]:
-        table = rich.table.Table(box=rich.box.SIMPLE_HEAD)
-        for number, column in enumerate(columns):
-            table.add_column(column, justify="right" if number else "left", overflow="fold")
-        for row in rows:
-            table.add_row(*row)
-        console.print(table)
+        print_table(columns, rows)
     for line in filter(None, [record["warning"], f"Report: {folder / 'report.html'}"]):
         console.print(line, soft_wrap=True)
     return Run(folder)

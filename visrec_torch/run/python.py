@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from hydra import compose, initialize_config_module
@@ -12,15 +13,23 @@ from visrec_torch.run.config import CONFIG_PACKAGE, explained, quote, resolve
 from visrec_torch.run.folder import Run
 
 
-def train(experiment: str, data: str = "sample", root: str | os.PathLike[str] | None = None, **overrides: Any) -> Run:
+def train(
+    experiment: str,
+    data: str = "sample",
+    root: str | os.PathLike[str] | None = None,
+    config_dir: str | os.PathLike[str] | None = None,
+    **overrides: Any,
+) -> Run:
     """Run an experiment, as `train.py` does.
 
     Overrides are the command line's: `seed=1`, `model={"C": 10}` or `**{"data.classes": ["cat", "dog"]}`.
+    `config_dir` is a folder of your own configs, laid out as `conf` is.
     """
     given = [
         f"experiment={experiment}",
         f"data={data}",
         *_flatten(overrides | ({"data.root": root} if root else {})),
+        *_flatten({"hydra.searchpath": [f"file://{Path(config_dir).absolute()}"]} if config_dir else {}),
     ]
     # The caller may be a Hydra program itself, whose own search path must come back afterwards.
     outer = GlobalHydra.instance()

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import torch
 from torch import Tensor
 
+from visrec_torch import processes
 from visrec_torch.errors import InputError, warn_not_converged
 from visrec_torch.solvers.descent import OutOfDigits, Source, descend
 from visrec_torch.solvers.matrix import CachedRows, Matrix, StoredMatrices
@@ -64,6 +66,8 @@ def solve_dual(
         problems: `[P, N]`. An entry is an example's label (±1) times its weight, so a zero leaves it out.
         costs: values of C. Each starts from the solution for the next smaller one.
     """
+    if processes.count() > 1 and len(problems) > 1:
+        return _solve_in_shares(matrices, problems, costs, limits)
     shape = len(matrices), len(costs), len(problems)
     numbers = torch.arange(math.prod(shape), device=problems.device).view(shape)
     bias = torch.zeros_like(numbers, dtype=torch.float64)
@@ -94,6 +98,27 @@ def solve_dual(
     row, column, value = map(torch.cat, zip(*entries, strict=True))
     coefficients = SparseRows.from_entries(row, column, value, (numbers.numel(), problems.width))
     return Solution(coefficients, bias, steps, converged, dtype)
+
+
+def _solve_in_shares(
+    matrices: Sequence[Matrix], problems: SparseRows, costs: Sequence[float], limits: Limits
+) -> Solution:
+    def solve(own: list[int]) -> tuple[Tensor, Solution]:
+        rows = torch.tensor(own, device=problems.device)
+        return rows, solve_dual(matrices, problems[rows], costs, limits)
+
+    rows, parts = zip(*processes.each_share(solve, range(len(problems))), strict=True)
+    order, entries = torch.cat(rows).argsort(), []
+    for own, part in zip(rows, parts, strict=True):
+        numbers = (torch.arange(len(matrices) * len(costs), device=own.device)[:, None] * len(problems) + own).flatten()
+        found = part.coefficients
+        entries.append((numbers.repeat_interleave(found.offsets.diff()), found.columns, found.values))
+    bias, steps, converged = (
+        torch.cat([getattr(part, key) for part in parts], 2)[..., order] for key in ("bias", "steps", "converged")
+    )
+    row, column, value = map(torch.cat, zip(*entries, strict=True))
+    coefficients = SparseRows.from_entries(row, column, value, (bias.numel(), problems.width))
+    return Solution(coefficients, bias, steps, converged, reduce(torch.promote_types, (part.dtype for part in parts)))
 
 
 def _fitting(side: int, itemsize: int, limits: Limits) -> int:

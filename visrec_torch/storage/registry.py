@@ -66,6 +66,6 @@ def build(description: Any, tensors: dict[str, Tensor]) -> Any:
     if "dict" in description:
         return {key: build(item, tensors) for key, item in description["dict"]}
     if description["module"] not in _classes:
-        raise InputError(f"it needs a module named {description['module']!r}. Import the code that registers it first.")
+        raise InputError(f"it needs a module named {description['module']!r}. Import its code first, or use --plugin.")
     arguments = {name: build(item, tensors) for name, item in description.get("arguments", {}).items()}
     return _classes[description["module"]](*build(description.get("children", []), tensors), **arguments)

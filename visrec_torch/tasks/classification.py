@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from visrec_torch import processes
 from visrec_torch.data.dataset import Dataset
 from visrec_torch.data.examples import Examples, Pool
 from visrec_torch.data.folds import assign_folds
@@ -34,6 +35,7 @@ class ClassificationTask(RoundTask):
         self.recipe, self.dataset, self.seed = recipe, dataset, seed
         self.encoded: dict[int, Encoded] = {}
         self.fixed_pools: dict[tuple[str, ...], Pool] = {}
+        self.ahead: dict[int, dict[str, Any]] = {}
         _check(recipe, dataset)
         if dataset.test is None:
             count = len(dataset) if dataset.leave_one_out else recipe.folds
@@ -70,7 +72,19 @@ class ClassificationTask(RoundTask):
             fold = self._fold(number)
             self._finish(self.finished, fold)
             return {}
-        fold, rows = self._fold(number), self.tests[number].nonzero()[:, 0]
+        if self.round_count == 1:
+            fold = self._fold(0)
+            result = self._test(0, fold)
+            self._finish([result], fold)
+            return result
+        if number not in self.ahead:  # each process takes a fold, and the later ones wait for their rounds
+            numbers = range(number, min(number + processes.count(), len(self.tests)))
+            results = processes.shared(lambda own: [self._test(n, self._fold(n)) for n in own], numbers)
+            self.ahead = dict(zip(numbers, results, strict=True))
+        return self.ahead[number]
+
+    def _test(self, number: int, fold: Fold) -> dict[str, Any]:
+        rows = self.tests[number].nonzero()[:, 0]
         result: dict[str, Any] = {"rows": rows, "scores": {}, "metrics": {}, "details": {}}
         for method in self.recipe.methods:
             fitted = fold.fit(method)
@@ -82,8 +96,6 @@ class ClassificationTask(RoundTask):
             models = {method: fold.model(self.dataset, method) for method in self.recipe.methods}
             metrics, result["details"][name] = study(models, self.dataset, rows, self.seed)
             result["metrics"] |= metrics
-        if self.round_count == 1:
-            self._finish([result], fold)
         return result
 
     def _examples(self, training: Tensor, number: int) -> Examples:

@@ -3,9 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from visrec_torch.data.scenes import Scene, SceneSet, split_scenes
 from visrec_torch.detection import Detector
 from visrec_torch.detection.designs import Design, usable_boxes
@@ -25,10 +22,10 @@ class SceneTask(RoundTask):
         super().__init__()
         self.dataset, self.seed = dataset, seed
         self.seen, self.test = (dataset.train, dataset.test) if dataset.test else split_scenes(dataset.train, seed)
-        tested = {scene.digest for scene in self.test}
-        if copies := sum(scene.digest in tested for scene in self.seen):
+        tested = {key for scene in self.test for key in (scene.digest, scene.group) if key}
+        if copies := sum(bool({scene.digest, scene.group} & tested) for scene in self.seen):
             say(f"{copies} training images are left out: they are in the test set too.")
-            self.seen = [scene for scene in self.seen if scene.digest not in tested]
+            self.seen = [scene for scene in self.seen if not {scene.digest, scene.group} & tested]
         self.fitting, self.validation = split_scenes(self.seen, seed) if self.seen else ([], [])
         for name in dataset.classes:
             if len(usable_boxes(self.fitting, name)) == 0:
@@ -79,12 +76,9 @@ class DetectionTask(SceneTask):
             examples.add_objects(marked, not self.dataset.mirrored)
 
     def _mine_and_fit(self, scenes: Sequence[Scene], number: int) -> dict[str, float]:
-        generator, design = torch.Generator().manual_seed(1000 * self.seed + number), self.design
-        searched = [scene for scene in scenes if not scene.crop]
-        kept = 0
+        design, searched, kept = self.design, [scene for scene in scenes if not scene.crop], 0
         for examples in self.examples:
-            images = (_varied(scene, image, number) for scene, image in loaded(searched, self.device, "Mining"))
-            examples.mine(images, len(searched), self.heights[0], generator)
+            examples.mine(searched, self.heights[0], 1000 * self.seed + number, number)
             kept += examples.fit(design.C, design.positive_weight)
         return {"hard_negatives": kept}
 
@@ -117,10 +111,3 @@ class DetectionTask(SceneTask):
         for examples, (state, negatives) in zip(self.examples, checkpoint["banks"], strict=True):
             examples.bank.load_state_dict(state)
             examples.negatives = negatives
-
-
-def _varied(scene: Scene, image: Tensor, number: int) -> tuple[Scene, Tensor]:
-    """A mirror image is as good as a new scene. So is an overturned one, where it holds no object."""
-    if not scene.names and number % 4 >= 2:
-        image = image.mT if number % 4 == 2 and max(scene.size) < 2 * min(scene.size) else image.flip(1)
-    return (scene.mirrored(), image.flip(2)) if number % 2 else (scene, image)

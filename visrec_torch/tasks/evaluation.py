@@ -1,6 +1,7 @@
 """Testing a saved model on a data set."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +13,7 @@ from visrec_torch.data.scenes import SceneSet
 from visrec_torch.detection import BoxFinder, PartDetector
 from visrec_torch.errors import InputError
 from visrec_torch.metrics import classification_metrics
+from visrec_torch.processes import shared
 from visrec_torch.subspace import RobustPCA
 from visrec_torch.tasks.extraction import framed_batches
 from visrec_torch.tasks.measuring import DetectionOutcome, measure_detector, measure_viewpoints
@@ -63,8 +65,14 @@ def _classify(model: ImageClassifier | VectorClassifier, dataset: Dataset, devic
         raise InputError(f"{dataset.name} has no example to test.")
     model.to(device)
     if isinstance(model, ImageClassifier) and not dataset.holds_vectors:
-        batches = framed_batches(dataset, rows.tolist(), model.frame, device, "Testing")
-        scores = torch.cat([model.framed_scores(images) for _, images in batches]).cpu()
+        frame, framed_scores = model.frame, model.framed_scores
+
+        def score(own: list[int]) -> Any:
+            return torch.cat(
+                [framed_scores(images) for _, images in framed_batches(dataset, own, frame, device, "Testing")]
+            )
+
+        scores = torch.stack(shared(score, rows.tolist())).cpu()
     elif isinstance(model, VectorClassifier) and dataset.holds_vectors and isinstance(dataset.items, Tensor):
         if dataset.items.shape[1] != model.width and not dataset.open_ended:
             raise InputError(f"The model takes {model.width} values, but {dataset.name} has {dataset.items.shape[1]}.")

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from visrec_torch import processes
 from visrec_torch.data.dataset import Dataset
 from visrec_torch.data.examples import Pool, Values
 from visrec_torch.data.images import in_threads
@@ -77,21 +78,31 @@ def _of_images(
         for name, variant in items
         if recipe.cache and variant <= recipe.mirror
     }
-    for key, cache in caches.items():
-        items[key] = {row: cache.get(dataset.digests[row]) for row in items[key]}
-
     changes: list[Change] = [nn.Identity(), *recipe.changes]
-    missing = sorted({row for found in items.values() for row, item in found.items() if item is None})
-    for rows, images in framed_batches(dataset, missing, frame, device, "Features"):
-        for variant, change in enumerate(changes):
-            wanted = {name: [row for row in rows if items[name, variant].get(row, 0) is None] for name in used}
-            union = sorted({row for some in wanted.values() for row in some})
-            changed = dict(zip(union, change([images[rows.index(row)] for row in union]) if union else (), strict=True))
-            for name, some in wanted.items():
-                for row, item in zip(some, used[name]([changed[row] for row in some]) if some else (), strict=True):
-                    items[name, variant][row] = item
-                    if (name, variant) in caches:
-                        caches[name, variant].put(dataset.digests[row], item)
+
+    def describe(own: list[int]) -> dict[tuple[str, int], dict[int, Any]]:
+        known = {
+            key: {row: caches[key].get(dataset.digests[row]) if key in caches else None for row in own if row in rows}
+            for key, rows in items.items()
+        }
+        missing = sorted({row for found in known.values() for row, item in found.items() if item is None})
+        for rows, images in framed_batches(dataset, missing, frame, device, "Features"):
+            for variant, change in enumerate(changes):
+                wanted = {name: [row for row in rows if known[name, variant].get(row, 0) is None] for name in used}
+                union = sorted({row for some in wanted.values() for row in some})
+                changed = dict(
+                    zip(union, change([images[rows.index(row)] for row in union]) if union else (), strict=True)
+                )
+                for name, some in wanted.items():
+                    for row, item in zip(some, used[name]([changed[row] for row in some]) if some else (), strict=True):
+                        known[name, variant][row] = item
+                        if (name, variant) in caches:
+                            caches[name, variant].put(dataset.digests[row], item)
+        return known
+
+    for share in processes.each_share(describe, range(len(dataset))):
+        for key in items:
+            items[key].update(share.pop(key))
     if caches:
         trim(list(caches.values()))
 

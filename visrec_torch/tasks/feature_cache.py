@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from visrec_torch import features
-from visrec_torch.files import cache_folder
+from visrec_torch.files import cache_folder, replacing
 from visrec_torch.storage.registry import describe
 
 LIMIT = 10 * 2**30  # bytes, beyond which the settings that were used longest ago are dropped
@@ -51,10 +51,8 @@ class FeatureCache:
 
     def put(self, digest: str, item: Item) -> None:
         tensors = {"": item} if isinstance(item, Tensor) else item
-        with suppress(OSError):  # a full disk only costs time, and `get` refuses a file that is cut short
-            (self.folder / digest).write_bytes(
-                safetensors.torch.save({k: v.cpu().contiguous() for k, v in tensors.items()})
-            )
+        with suppress(OSError), replacing(self.folder / digest, durable=False) as temporary:  # a full disk costs time
+            temporary.write_bytes(safetensors.torch.save({k: v.cpu().contiguous() for k, v in tensors.items()}))
 
 
 def _code_of(kind: type) -> bytes:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,9 +14,15 @@ from visrec_torch.detection.designs import Methods, usable_boxes
 from visrec_torch.detection.mining import Scorer, loaded, near_objects
 from visrec_torch.detection.parts.views import stretch, stretch_boxes, stretched_size
 from visrec_torch.metrics import AveragePrecision, DetectionRate
+from visrec_torch.processes import each_share, shared
 from visrec_torch.progress import say
 
+UNSYNCED: dict[str, Any] = {"sync_on_compute": False}  # every process holds all the results, and none may count twice
 FALSE_RATES = torch.logspace(-5, -1, 41, dtype=torch.float64)
+
+
+def on_cpu(found: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {key: value.cpu() for key, value in found.items()}
 
 
 @dataclass
@@ -36,13 +43,14 @@ class Measured:
 
     def add_rates(self, methods: Methods, scenes: Sequence[Scene], false_rate: float, occlusion: bool) -> None:
         """`detection_rate/NAME` and `detection_rate_occluded/NAME`, where the scenes have objects and background."""
-        background = methods.windows.on_background(scenes)
+        shares = each_share(methods.windows.on_background, [scene for scene in scenes if not scene.crop])
+        background = torch.cat(shares)
         if len(background) == 0 or len(usable_boxes(scenes)) == 0:
             return
         self.metrics["background_windows"], negatives = len(background), methods.curves(background)
         for key, covered in [("detection_rate", False), ("detection_rate_occluded", True)][: 1 + occlusion]:
             for name, objects in methods.curves(methods.windows.on_objects(scenes, covered)[0]).items():
-                rate, scores = DetectionRate(false_rate), torch.cat([objects, negatives[name]]).cpu()
+                rate, scores = DetectionRate(false_rate, **UNSYNCED), torch.cat([objects, negatives[name]]).cpu()
                 rate.update(scores, torch.arange(len(scores)) < len(objects))
                 self.metrics[f"{key}/{name}"] = float(rate.compute())
                 self.objects.setdefault(name, objects.cpu())
@@ -53,11 +61,14 @@ class Measured:
 
         In a cut-out only its own object counts: by the window that fits it, or else by the boxes that overlap it.
         """
-        self.precision = {name: AveragePrecision(rule) for name in detector.classes}
+        self.precision = {name: AveragePrecision(rule, **UNSYNCED) for name in detector.classes}
         crops = [scene for scene in scenes if scene.crop and isinstance(detector, Detector)]
         searched = [scene for scene in scenes if not (scene.crop and crops)]
-        for scene, image in loaded(searched, detector.thresholds.device, "Detecting"):
-            found = {key: value.cpu() for key, value in detector([image])[0].items()}
+
+        def search(own: list[Scene]) -> list[dict[str, Tensor]]:
+            return [on_cpu(detector([image])[0]) for _, image in loaded(own, detector.thresholds.device, "Detecting")]
+
+        for scene, found in zip(searched, shared(search, searched), strict=True):
             if scene.crop:
                 found = {key: value[near_objects(found["boxes"], scene).any(1)] for key, value in found.items()}
             self.found.append((scene, found))
@@ -139,7 +150,7 @@ class TiltedScene(Scene):
         angle = 180 * float(torch.rand((), generator=generator))
         before, after = torch.tensor(scene.size), torch.tensor(stretched_size(*scene.size, 2.0, angle))
         boxes = stretch_boxes(scene.boxes, 2.0, angle, before, after)
-        return cls(scene.source, boxes, scene.names, scene.difficult, scene.crop, scene.group, angle)
+        return cls(scene.source, boxes, scene.names, scene.difficult, scene.crop, angle=angle)
 
     def load(self) -> Tensor:
         return stretch(super().load()[None], 2.0, self.angle)[0]

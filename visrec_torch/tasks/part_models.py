@@ -1,16 +1,17 @@
 """The stages that train part models."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from visrec_torch.data.scenes import SceneSet
+from visrec_torch.data.scenes import Scene, SceneSet
 from visrec_torch.detection import PartDetector, PartModel
 from visrec_torch.detection.designs import usable_boxes
 from visrec_torch.detection.parts.latent import LatentSVM, PartDesign
-from visrec_torch.detection.parts.maps import step_at
+from visrec_torch.detection.parts.maps import CellMaps, step_at
 from visrec_torch.metrics.detection import match
 from visrec_torch.tasks.detection import SceneTask
 from visrec_torch.tasks.measuring import Measured, measure_detector, measure_viewpoints
@@ -54,6 +55,9 @@ class PartTask(SceneTask):
             [row for row in order if row in chosen and (name in self.scenes[row].names or not self.scenes[row].crop)]
         ]
 
+    def _read(self, name: str, row: int) -> tuple[Scene, CellMaps]:
+        return self.scenes[row].only({name}), self.maps[self.scenes[row]]
+
     def _train(self, number: int) -> None:
         late = number - self.design.root_rounds - self.design.part_rounds
         for svm, name in zip(self.svms, self.dataset.classes, strict=True):
@@ -61,7 +65,7 @@ class PartTask(SceneTask):
             if number == self.design.root_rounds + 1:
                 svm.place_parts()
             for turn, rows in enumerate(self._passes(name, late, generator)):
-                svm.train(self.maps.of_class(self.scenes, rows, name), len(rows), generator, turn == 0)
+                svm.train(rows, partial(self._read, name), generator, turn == 0)
 
     def _validate(self) -> dict[str, Any]:
         detector, validated = self._detector([svm.model() for svm in self.svms]), Measured()

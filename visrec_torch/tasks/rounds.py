@@ -1,23 +1,35 @@
 """Training without an optimiser, as Lightning epochs that a stopped run resumes from."""
 
 import logging
+import os
 import warnings
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
 from lightning import LightningModule, Trainer
+from lightning.pytorch.strategies import DDPStrategy
 
+from visrec_torch import processes
 from visrec_torch.errors import InputError
 from visrec_torch.files import replacing
 from visrec_torch.progress import meter, say
 from visrec_torch.tensors import choose_device
 
 
+class _Together(DDPStrategy):
+    """DDP's processes and devices, without its wrapper, which refuses a module that has no gradients."""
+
+    def configure_ddp(self) -> None:
+        pass
+
+
 class RoundTask(LightningModule):
     """Each epoch calls `run_round`, and the results of the finished rounds are the whole checkpoint."""
 
     round_count: int
+    outcome: Any
 
     def __init__(self) -> None:
         super().__init__()
@@ -35,6 +47,15 @@ class RoundTask(LightningModule):
         self.checkpoint = checkpoint
         logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
         logging.getLogger("lightning.pytorch.utilities.rank_zero").setLevel(logging.WARNING)
+        if processes.launched():
+            local = int(os.environ["LOCAL_WORLD_SIZE"])
+            devices = trainer_options.get("devices")
+            trainer_options |= {
+                "strategy": _Together(process_group_backend="gloo"),
+                "devices": devices if isinstance(devices, list) else local,
+                "num_nodes": processes.count() // local,
+                "use_distributed_sampler": False,  # it would repeat examples; `processes` shares them out
+            }
         with warnings.catch_warnings(), meter("Training", self.round_count) as self.show_progress:
             warnings.filterwarnings("ignore", module="lightning")  # advice on optimisers and data loaders
             trainer = Trainer(
@@ -45,8 +66,6 @@ class RoundTask(LightningModule):
                 enable_model_summary=False,
                 **trainer_options,
             )
-            if trainer.world_size > 1:
-                raise InputError("Training runs in one process: set trainer.devices=1.")
             trainer.fit(self, [0], ckpt_path=checkpoint if checkpoint.exists() else None, weights_only=True)
 
     def configure_optimizers(self) -> None:
@@ -56,12 +75,16 @@ class RoundTask(LightningModule):
         with torch.no_grad():
             self.finished.append(self.run_round(len(self.finished)))
         self.show_progress(len(self.finished))
+        final = self.outcome.metrics if len(self.finished) == self.round_count else {}
         for logger in self.loggers:
-            logger.log_metrics(self.finished[-1].get("metrics", {}), step=self.current_epoch)
+            logger.log_metrics(self.finished[-1].get("metrics", {}) | final, step=self.current_epoch)
+            logger.save()
 
     def on_train_epoch_end(self) -> None:
         if len(self.finished) < self.round_count:  # the last round builds the model, so it is never skipped
-            with replacing(self.checkpoint) as temporary:
+            with (
+                replacing(self.checkpoint) if self.trainer.is_global_zero else nullcontext(self.checkpoint) as temporary
+            ):
                 self.trainer.save_checkpoint(temporary, weights_only=False)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:

@@ -1,6 +1,6 @@
 """The rounds of self-training."""
 
-import tempfile
+import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,9 +20,10 @@ from visrec_torch.detection.verifier import ACCEPTED, REJECTED
 from visrec_torch.errors import InputError
 from visrec_torch.features.images import Frame
 from visrec_torch.metrics import AveragePrecision
+from visrec_torch.processes import rank, shared
 from visrec_torch.progress import track
 from visrec_torch.subspace import RobustPCA
-from visrec_torch.tasks.measuring import Measured
+from visrec_torch.tasks.measuring import UNSYNCED, Measured, on_cpu
 from visrec_torch.tasks.rounds import RoundTask
 
 _LONGEST = 1280  # pixels of the frames that train
@@ -45,11 +46,20 @@ def measure_frames(
     finders: dict[str, Callable[[Tensor], dict[str, Tensor]]], footage: Footage, numbers: Sequence[int]
 ) -> dict[str, AveragePrecision]:
     """All-points AP against the labels, in one pass over the frames."""
-    metrics = {name: AveragePrecision() for name in finders}
-    for scene in track(footage.scenes(numbers, "object"), "Testing", len(numbers)):
-        for name, find in finders.items():
-            found = {key: value.cpu() for key, value in find(scene.load()).items()}
-            metrics[name].update(found, {"boxes": scene.boxes, "difficult": scene.difficult})
+
+    def search(own: list[int]) -> list[tuple[dict[str, Tensor], list[dict[str, Tensor]]]]:
+        return [
+            (
+                {"boxes": scene.boxes, "difficult": scene.difficult},
+                [on_cpu(find(scene.load())) for find in finders.values()],
+            )
+            for scene in track(footage.scenes(own, "object"), "Testing", len(own))
+        ]
+
+    metrics = {name: AveragePrecision(**UNSYNCED) for name in finders}
+    for truth, results in shared(search, numbers):
+        for metric, found in zip(metrics.values(), results, strict=True):
+            metric.update(found, truth)
     return metrics
 
 
@@ -78,10 +88,13 @@ class SelfTrainingTask(RoundTask):
             raise InputError(f"Self-training needs 10 frames or more, and {dataset.name} has {len(dataset.train)}.")
         self.stored: dict[str, Any] = {}
 
-    def run(self, *arguments: Any, **options: Any) -> None:
-        with tempfile.TemporaryDirectory(prefix="visrec-") as folder:
-            self.folder = Path(folder)
-            super().run(*arguments, **options)
+    def run(self, checkpoint: Path, *arguments: Any, **options: Any) -> None:
+        self.folder = checkpoint.with_name(f".frames-{rank()}")  # here, a run that resumes clears a killed one's
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            super().run(checkpoint, *arguments, **options)
+        finally:
+            shutil.rmtree(self.folder)
 
     def _take_frames(self) -> list[Path]:
         """A fixed number go to disk in one pass, whatever the video's length."""
@@ -127,7 +140,8 @@ class SelfTrainingTask(RoundTask):
             thresholds,
             zoom * least,
             zoom * max(least, self.heights[1]),
-            self.design.detector.step, 0.75,
+            self.design.detector.step,
+            0.75,
             refine=True,
         )
 
@@ -141,13 +155,13 @@ class SelfTrainingTask(RoundTask):
 
     def _learn(self, learner: Examples, judged: list[Judged], number: int) -> None:
         scenes, rejects = ([own.scene(self.design.name, verdict) for own in judged] for verdict in (ACCEPTED, REJECTED))
-        design, generator = self.design.detector, torch.Generator().manual_seed(1000 * self.seed + number)
+        design = self.design.detector
         learner.add_objects(loaded(scenes, self.device, "Objects"), mirror=True)
         learner.add_objects(loaded(rejects, self.device, "Negatives"), mirror=True, negative=True)
         # A fixed camera's background repeats, so a few frames hold all of it.
         for turn in range(1 if number else 3):
             searched = spread_over(scenes[turn:], self.design.frames // (3 if number else 6))
-            learner.mine(loaded(searched, self.device, "Mining"), len(searched), self.heights[0], generator)
+            learner.mine(searched, self.heights[0], 1000 * self.seed + 3 * number + turn)
             learner.fit(design.C, design.positive_weight)
 
     def _motion(self, image: Tensor) -> dict[str, Tensor]:

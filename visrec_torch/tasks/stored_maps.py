@@ -1,7 +1,6 @@
 """The feature pyramids of training images, as bytes on disk, since every round of a part model reads them again."""
 
 import inspect
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -10,7 +9,6 @@ from torch import Tensor
 from visrec_torch.data.scenes import Scene
 from visrec_torch.detection.parts.maps import CellMaps, build_maps, last_step, patch_rows
 from visrec_torch.detection.pyramid import build_pyramid
-from visrec_torch.progress import track
 from visrec_torch.tasks.feature_cache import LIMIT, FeatureCache, trim
 
 _GAIN = 300  # no HOG value is above 255 / 300
@@ -56,9 +54,3 @@ class StoredMaps:
         return CellMaps(
             cells[None], grids, grids[0, :, 2:].tolist(), stored["scales"], stored["size"], self.first, self.levels
         )
-
-    def of_class(
-        self, scenes: Sequence[Scene], rows: Sequence[int], name: str
-    ) -> Iterator[tuple[int, Scene, CellMaps]]:
-        for row in track(rows, f"Mining for {name}", len(rows)):
-            yield row, scenes[row].only({name}), self[scenes[row]]

@@ -1,25 +1,27 @@
 """The latent SVM of one class: it chooses each object's window and parts, mines negatives, and fits to both."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from visrec_torch import processes
 from visrec_torch.data.scenes import Scene
 from visrec_torch.detection.designs import shape_groups
 from visrec_torch.detection.mining import MARGIN
-from visrec_torch.detection.parts.component import Component, assemble, describe, face_one_way
+from visrec_torch.detection.parts.component import Component, assemble, face_one_way
 from visrec_torch.detection.parts.maps import CellMaps, step_at
 from visrec_torch.detection.parts.model import PartModel
-from visrec_torch.detection.parts.search import Search
+from visrec_torch.detection.parts.search import Catch, Search, log_shapes
 from visrec_torch.errors import InputError, check_positive
+from visrec_torch.progress import track
 
 _FEW = 300  # objects of a pair, below which each counts for more
 _EASY = 600  # negatives of a pair that are kept beyond the margin
-_TRIED, _KEPT = 32, 12  # windows of a scene that a pair scores in full, and that it may keep
+_KEPT = 12  # negatives that a pair may keep from one scene
 
 
 @dataclass(kw_only=True)
@@ -72,7 +74,7 @@ class LatentSVM:
 
     def __init__(self, design: PartDesign, boxes: Tensor, budget: float) -> None:
         self.design, self.budget = design, budget
-        areas, shapes = (boxes[:, 2:4] - boxes[:, :2]).prod(1), _shapes(boxes)
+        areas, shapes = (boxes[:, 2:4] - boxes[:, :2]).prod(1), log_shapes(boxes)
         # Enlarge where many objects are smaller than a root, and shrink where next to none is that small.
         zoom = max((1500 / float(areas.quantile(0.2))) ** 0.5, min(1, (5000 / float(areas.quantile(0.02))) ** 0.5))
         self.zoom = 2 ** (-step_at(min(zoom, 4), design.levels) / design.levels)
@@ -101,29 +103,48 @@ class LatentSVM:
         self._forget()
 
     def train(
-        self, scenes: Iterable[tuple[int, Scene, CellMaps]], count: int, generator: torch.Generator, regress: bool
+        self,
+        numbers: Sequence[int],
+        read: Callable[[int], tuple[Scene, CellMaps]],
+        generator: torch.Generator,
+        regress: bool,
     ) -> None:
-        """One round, on `count` numbered scenes that hold only this class's boxes.
+        """One round on some scenes, which `read` gives with this class's boxes alone.
 
-        To `regress` is to fit the boxes' regression to them too.
-        A pair is fitted again as soon as its new negatives matter: many small steps settle where a few large ones
+        A pair is fitted again as soon as its new examples matter: many small steps settle where a few large ones
         swing. The first round of a stage only gathers examples. While the roots are blank, an object's window is the
-        one that fits it best, and negatives are random.
+        one that fits it best, and negatives are random. To `regress` is to fit the boxes' regression too.
         """
         model, blank = self.model(), not any(own.root.any() for own in self.components)
-        starting, has_parts, arranged = not any(own.objects for own in self.examples), model.parts.numel() > 0, []
+        starting, count, arranged = not any(own.objects for own in self.examples), len(numbers), []
         share = min(_KEPT, -(-min(1000, self.capacity // 3) // count)) if starting else _KEPT
-        for done, (number, scene, maps) in enumerate(scenes):
-            search = Search(model, scene, maps, blank, generator)
-            if len(truths := scene.boxes[~scene.difficult].to(model.bias)):
-                # Until their scores compare, the pairs keep to their own shapes.
-                pairs = (
-                    None if has_parts and not starting else torch.bucketize(_shapes(truths), self.borders.to(truths))
-                )
-                arranged.append(self._add_objects(search, number, truths, pairs))
-            if not starting or done * share < self.capacity // 3:
-                edges = min(-(-300 // count), share) * (done < 300)
-                self._add_negatives(search, number, share, edges, -torch.inf if starting else MARGIN)
+        # Until their scores compare, the pairs keep to their own shapes.
+        borders = None if model.parts.numel() and not starting else self.borders.to(model.bias)
+        wave, luck = 1, generator
+        if processes.count() > 1:  # every process must draw alike from `generator`, to fit alike
+            seed = int(torch.randint(2**31, (), generator=generator, device="cpu")) + processes.rank()
+            wave, luck = 4 * processes.count(), torch.Generator().manual_seed(seed)
+
+        def look(done: int) -> tuple[Catch | None, Catch | None]:
+            search, edges = (
+                Search(model, *read(numbers[done]), blank, luck),
+                min(-(-300 // count), share) * (done < 300),
+            )
+            wanted = not starting or done * share < self.capacity // 3
+            return search.objects(borders), search.negatives(
+                share, edges, -torch.inf if starting else MARGIN
+            ) if wanted else None
+
+        for first in track(range(0, count, wave), "Mining", -(-count // wave)):
+            places = range(first, min(first + wave, count))
+            for done, (objects, negatives) in zip(
+                places, processes.shared(lambda own: list(map(look, own)), places), strict=True
+            ):
+                if objects is not None:
+                    self._add_objects(objects, numbers[done])
+                    arranged.append(objects.arrangement)
+                if negatives is not None:
+                    self._add_negatives(negatives, numbers[done])
             due = [] if starting else [pair for pair, own in enumerate(self.examples) if self._is_due(own)]
             for pair in due:
                 self._fit(pair, blank, generator)
@@ -133,35 +154,23 @@ class LatentSVM:
         if arranged and regress:
             self.regression = fit_regression(len(model.sizes), *map(torch.cat, zip(*arranged, strict=True)))
 
-    def _add_objects(self, search: Search, number: int, truths: Tensor, pairs: Tensor | None) -> tuple[Tensor, ...]:
-        """Each at its best window. Gives what `fit_regression` takes."""
-        model, maps, (tries, found) = search.model, search.maps, search.on_objects(truths, pairs)
-        scores, moves = model(maps, tries.flatten(0, 1))
-        best = scores.view(tries.shape[:2]).argmax(1) + tries.shape[1] * torch.arange(len(tries), device=tries.device)
-        windows, moves, keys = tries.flatten(0, 1)[best], moves[best], found + number * 2**20
-        known = [any(key in own.objects for own in self.examples) for key in keys.tolist()]
-        new = ~keys.new_tensor(known, dtype=torch.bool)
-        for own, (rows, examples) in zip(self.examples, describe(model, maps, windows, moves), strict=True):
+    def _add_objects(self, found: Catch, number: int) -> None:
+        keys = found.keys + number * 2**20
+        new = ~keys.new_tensor(
+            [any(key in own.objects for own in self.examples) for key in keys.tolist()], dtype=torch.bool
+        )
+        for own, (rows, examples) in zip(self.examples, found.examples, strict=True):
             for key in keys.tolist():
                 own.objects.pop(key, None)
             rows = rows[: self.capacity // 3 - len(own.objects)]
             own.objects.update(_by_key(keys[rows], examples[: len(rows)]))
-            own.unseen_loss += self._weight(own) * float((1 - scores[best[rows[new[rows]]]]).clamp(min=0).sum())
-        return windows[:, 1], truths[found], *model.arrangement(maps, windows, moves)
+            own.unseen_loss += self._weight(own) * float((1 - found.scores[rows[new[rows]]]).clamp(min=0).sum())
 
-    def _add_negatives(self, search: Search, number: int, share: int, edges: int, least: float) -> None:
-        """For each pair, its `share` hardest windows above `least`, and some on the edge whatever their scores."""
-        model, maps, fixed = search.model, search.maps, search.on_the_edge(edges)
-        windows = torch.cat([fixed, search.false_alarms(_TRIED if model.parts.numel() else share)])
-        scores, moves = model(maps, windows)
-        owned = windows[len(fixed) :, 1] // 2 == torch.arange(len(self.components), device=windows.device)[:, None]
-        values, hard = scores[len(fixed) :].where(owned, -torch.inf).topk(min(share, owned.shape[1]))
-        chosen = torch.cat([torch.arange(len(fixed), device=hard.device), len(fixed) + hard[values > least]])
-        windows, losses = windows[chosen], (scores[chosen] + 1).clamp(min=0)
-        keys = (windows * windows.new_tensor([0, 1, 2**6, 2**14, 2**27])).sum(1) + number * 2**40
-        for own, (rows, examples) in zip(self.examples, describe(model, maps, windows, moves[chosen]), strict=True):
-            known = [key in own.negatives for key in keys[rows].tolist()]
-            own.unseen_loss += float(losses[rows][~rows.new_tensor(known, dtype=torch.bool)].sum())
+    def _add_negatives(self, found: Catch, number: int) -> None:
+        keys = found.keys + number * 2**40
+        for own, (rows, examples) in zip(self.examples, found.examples, strict=True):
+            new = ~rows.new_tensor([key in own.negatives for key in keys[rows].tolist()], dtype=torch.bool)
+            own.unseen_loss += float((found.scores[rows[new]] + 1).clamp(min=0).sum())
             own.negatives.update(_by_key(keys[rows], examples))
 
     def _weight(self, own: _Examples) -> float:
@@ -218,10 +227,6 @@ class LatentSVM:
 def _by_key(keys: Tensor, examples: Tensor) -> Iterator[tuple[int, Tensor]]:
     """Copies, so that one row which stays does not hold on to all the others."""
     return zip(keys.tolist(), map(Tensor.clone, examples), strict=True)
-
-
-def _shapes(boxes: Tensor) -> Tensor:
-    return ((boxes[:, 2] - boxes[:, 0]) / (boxes[:, 3] - boxes[:, 1])).log()
 
 
 def fit_regression(count: int, components: Tensor, truths: Tensor, boxes: Tensor, features: Tensor) -> Tensor:

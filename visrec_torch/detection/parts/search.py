@@ -1,5 +1,7 @@
 """The windows of a training scene that are worth scoring: those on its objects, and likely false alarms."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -7,9 +9,25 @@ from torch.nn import functional as F
 from visrec_torch.data.scenes import Scene
 from visrec_torch.detection.boxes import clipped, overlaps
 from visrec_torch.detection.mining import near_objects
+from visrec_torch.detection.parts.component import describe
 from visrec_torch.detection.parts.maps import CellMaps, step_at
 from visrec_torch.detection.parts.model import PartModel, best_windows
 from visrec_torch.detection.templates import is_peak
+
+_TRIED = 32  # of a scene's false alarms, that each pair scores in full
+
+
+class Catch(NamedTuple):
+    """Windows of one scene, with a key for each, as `describe` gives them. Objects have what `fit_regression` takes."""
+
+    keys: Tensor
+    scores: Tensor
+    examples: list[tuple[Tensor, Tensor]]
+    arrangement: tuple[Tensor, ...] = ()
+
+
+def log_shapes(boxes: Tensor) -> Tensor:
+    return ((boxes[:, 2] - boxes[:, 0]) / (boxes[:, 3] - boxes[:, 1])).log()
 
 
 class Search:
@@ -21,6 +39,31 @@ class Search:
         rough, self.places = model.scan(maps, skipped, False)
         self.rough = (rough + self._luck(*rough.shape).to(rough) if blank else rough)[0].unflatten(0, (-1, 2))
 
+    def objects(self, borders: Tensor | None) -> Catch | None:
+        """Each at its best window. With `borders` between the pairs' `log_shapes`, each keeps to its own pair."""
+        model, maps, truths = self.model, self.maps, self.scene.boxes[~self.scene.difficult].to(self.rough)
+        if len(truths) == 0:
+            return None
+        tries, found = self._on_objects(
+            truths, None if borders is None else torch.bucketize(log_shapes(truths), borders)
+        )
+        scores, moves = model(maps, tries.flatten(0, 1))
+        best = scores.view(tries.shape[:2]).argmax(1) + tries.shape[1] * torch.arange(len(tries), device=tries.device)
+        windows, moves = tries.flatten(0, 1)[best], moves[best]
+        arrangement = windows[:, 1], truths[found], *model.arrangement(maps, windows, moves)
+        return Catch(found, scores[best], describe(model, maps, windows, moves), arrangement)
+
+    def negatives(self, share: int, edges: int, least: float) -> Catch:
+        """For each pair, its `share` hardest windows above `least`, and some on the edge whatever their scores."""
+        model, maps, fixed = self.model, self.maps, self._on_the_edge(edges)
+        windows = torch.cat([fixed, self._false_alarms(_TRIED if model.parts.numel() else share)])
+        scores, moves = model(maps, windows)
+        owned = windows[len(fixed) :, 1] // 2 == torch.arange(len(self.rough), device=windows.device)[:, None]
+        values, hard = scores[len(fixed) :].where(owned, -torch.inf).topk(min(share, owned.shape[1]))
+        chosen = torch.cat([torch.arange(len(fixed), device=hard.device), len(fixed) + hard[values > least]])
+        keys = (windows[chosen] * windows.new_tensor([0, 1, 2**6, 2**14, 2**27])).sum(1)
+        return Catch(keys, scores[chosen], describe(model, maps, windows[chosen], moves[chosen]))
+
     def _luck(self, *shape: int) -> Tensor:
         return torch.rand(shape, generator=self.generator, device="cpu")
 
@@ -28,7 +71,7 @@ class Search:
         boxes = clipped(self.model.root_boxes(self.maps, windows), self.maps.size)
         return ~near_objects(boxes, self.scene).any(1) & (not self.scene.crop)
 
-    def on_objects(self, truths: Tensor, pairs: Tensor | None) -> tuple[Tensor, Tensor]:
+    def _on_objects(self, truths: Tensor, pairs: Tensor | None) -> tuple[Tensor, Tensor]:
         """The most promising windows `[found, 8, 5]` that overlap each box by 0.7, and which boxes have any.
 
         A box that none overlaps so well takes its best, down to 0.6. `pairs` confines each to one pair of components.
@@ -51,7 +94,7 @@ class Search:
         order = order.where(values.isfinite(), order[:, :1])[..., None]
         return torch.cat([0 * order, order // len(places), places[order[..., 0] % len(places)]], 2), found
 
-    def false_alarms(self, count: int) -> Tensor:
+    def _false_alarms(self, count: int) -> Tensor:
         """Up to `count` peaks for each pair. With one share for all, the pair that is ahead would starve the others."""
         peaks = self.rough.where(is_peak(self.rough), -torch.inf)
         values, windows = best_windows(peaks, self.places, count + 32 * len(self.scene.boxes))
@@ -60,7 +103,7 @@ class Search:
         clear = values.isfinite() & self._is_clear(windows.flatten(0, 1)).view_as(values)
         return windows[clear & (clear.cumsum(1) <= count)]
 
-    def on_the_edge(self, count: int) -> Tensor:
+    def _on_the_edge(self, count: int) -> Tensor:
         """Up to `count` random negatives for each pair that hang over the image's edge.
 
         All edges look alike, so without these one cut-off object can teach a model that an edge is an object.

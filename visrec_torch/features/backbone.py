@@ -1,0 +1,58 @@
+"""A frozen network from timm, as a feature."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from visrec_torch.errors import InputError
+from visrec_torch.features.images import Images, Resize
+from visrec_torch.tensors import hold, row_tiles, tile_rows
+
+
+def _create(name: str, size: int, pretrained: bool) -> Any:
+    try:
+        import timm
+    except ImportError:
+        raise InputError("This model needs timm: install visrec_torch with its extra, as '.[pretrained]'.") from None
+    if ":" in name or not timm.is_model(name):  # a saved file must not be able to name a place to fetch from
+        raise InputError(f"timm has no model {name!r}.")
+    sized = {"img_size": size} if timm.get_pretrained_cfg_value(name, "fixed_input_size") else {}
+    return timm.create_model(name, pretrained, num_classes=0, scriptable=True, **sized)
+
+
+class Backbone(nn.Module):
+    """Images to the pooled features of timm's network `name`, of unit length. Each is stretched to `size` × `size`.
+
+    Its weights are random until they are loaded: `pretrained_backbone` makes a trained one.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, name: str, size: int = 224) -> None:
+        super().__init__()
+        self.name, self.size, self.resize = name, size, Resize(size, size)
+        self.network = _create(name, size, False).eval().requires_grad_(False)
+        hold(
+            self, **{key: 255 * torch.tensor(self.network.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std")}
+        )
+
+    def train(self, mode: bool = True) -> "Backbone":
+        return super().train(False)
+
+    def forward(self, images: Images) -> Tensor:
+        pixels = self.resize(images)
+        tiles = row_tiles(pixels, tile_rows(pixels, 8 * self.size * self.size))
+        return F.normalize(torch.cat([self.network((tile - self.mean) / self.std) for tile in tiles]))
+
+
+def pretrained_backbone(name: str, size: int = 224) -> Backbone:
+    """With timm's weights, which it downloads once."""
+    backbone = Backbone(name, size)
+    try:
+        backbone.network.load_state_dict(_create(name, size, True).state_dict())
+    except Exception as error:  # the hub's client has many kinds of its own
+        raise InputError(f"Cannot fetch the weights of {name}: {' '.join(str(error).split())}") from None
+    return backbone

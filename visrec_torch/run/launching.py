@@ -1,0 +1,66 @@
+"""`trainer.devices=N`: the same job in N processes, which torchrun's agent starts and watches."""
+
+import io
+import json
+import logging
+import os
+import socket
+import sys
+import uuid
+from contextlib import redirect_stdout
+from typing import Any
+
+import torch
+
+from visrec_torch.errors import InputError, exit_on_error
+from visrec_torch.tensors import choose_device
+
+
+def process_count(trainer: dict[str, Any]) -> int:
+    devices, accelerator = trainer.get("devices", 1), trainer.get("accelerator")
+    on_cuda = accelerator in ("cuda", "gpu") or (accelerator in (None, "auto") and choose_device().type == "cuda")
+    if devices in ("auto", -1):
+        return max(1, torch.cuda.device_count()) if on_cuda else 1
+    if not isinstance(devices, int | list) or (isinstance(devices, int) and devices < 1):
+        raise InputError(f"trainer.devices must be a number of processes or a list of GPUs, not {devices!r}.")
+    return devices if isinstance(devices, int) else len(devices)
+
+
+def launch(job: str, settings: dict[str, Any], count: int) -> None:
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+    from torch.distributed.launcher.api import LaunchConfig, elastic_launch
+
+    config = LaunchConfig(
+        1,
+        1,
+        count,
+        run_id=uuid.uuid4().hex,
+        rdzv_backend="c10d",
+        rdzv_endpoint="localhost:0",
+        max_restarts=0,
+        local_addr="localhost",
+    )
+    added = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // count)), "PYTHONPATH": os.pathsep.join(sys.path)}
+    if "lo" in dict(map(reversed, socket.if_nameindex())):  # the processes of one machine need no network
+        added["GLOO_SOCKET_IFNAME"] = "lo"
+    before = os.environ.copy()
+    os.environ.update(added)
+    logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
+    try:
+        elastic_launch(config, sys.executable)("-m", __name__, job, json.dumps(settings))
+    except ChildFailedError as error:
+        number, failure = error.get_first_failure()
+        raise InputError(
+            f"Process {number} of {count} failed with status {failure.exitcode}. The same command resumes the run."
+        ) from None
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+
+
+if __name__ == "__main__":
+    from visrec_torch.run import jobs
+
+    # The process that launched these prints the result.
+    with exit_on_error(), redirect_stdout(io.StringIO()):
+        {"train": jobs.train, "evaluate": jobs.evaluate}[sys.argv[1]](json.loads(sys.argv[2]))
