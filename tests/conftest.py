@@ -8,6 +8,12 @@ from PIL import Image
 import visrec_torch
 
 ROOT = Path(__file__).parent.parent
+# A tiny network with random weights, in place of one that is downloaded.
+OFFLINE = {
+    "model.backbone": "test_vit",
+    "model.size": 64,
+    "model.features.network.extract._target_": "visrec_torch.features.Backbone",
+}
 NEEDS_CUDA = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
 
 
@@ -43,7 +49,8 @@ def sample_run(tmp_path_factory):
 
     def run(experiment):
         if experiment not in runs:
-            runs[experiment] = visrec_torch.train(experiment, output_dir=tmp_path_factory.mktemp(experiment))
+            options = OFFLINE if experiment == "classify_pretrained" else {}
+            runs[experiment] = visrec_torch.train(experiment, output_dir=tmp_path_factory.mktemp(experiment), **options)
         return runs[experiment]
 
     return run

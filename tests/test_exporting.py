@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,18 +9,25 @@ import visrec_torch
 from visrec_torch.data.samples import make_sample
 
 WITHOUT_THE_LIBRARY = """
-import sys, torch
+import json, sys, torch
 sys.modules["visrec_torch"] = None
 for path in sys.argv[1:]:
     inputs, expected, classes = torch.load(path + ".cases")
-    model = torch.jit.load(path) if path.endswith(".pt") else torch.export.load(path).module()
+    extra = {"classes.json": ""}
+    model = torch.jit.load(path, None, extra) if path.endswith(".pt") else torch.export.load(path, extra_files=extra).module()
     torch.testing.assert_close(model(inputs), expected, atol=1e-4, rtol=0)
-    assert path.endswith(".pt2") or model.classes == classes
+    assert json.loads(extra["classes.json"]) == classes == getattr(model, "classes", classes)
+    if path.endswith(".pt2"):
+        assert "cpu" not in model.code
+        assert not [value for value in vars(model).values() if isinstance(value, torch.Tensor)]
+    else:
+        assert 'value="cpu"' not in str(model.inlined_graph)
 print("equal")
 """
 FORMATS = dict.fromkeys(["gender_svm", "svm", "coil_tournament", "coil_robust", "classify", "gender_best"], ".pt .pt2")
 FORMATS |= dict.fromkeys(["bag_of_keypoints", "weak_geometry", "set_kernels", "hog_detector", "haar_components"], ".pt")
 FORMATS |= {"dpm": ".pt", "dpm_viewpoint": ".pt", "self_training": ".pt", "robust_pca": ".pt .pt2"}
+FORMATS["classify_pretrained"] = ".pt .pt2"
 
 
 def new_inputs(experiment):
@@ -32,6 +40,9 @@ def new_inputs(experiment):
 def test_exported_files_need_only_torch(experiment, sample_run, tmp_path):
     model, files = sample_run(experiment).model, []
     items = new_inputs(experiment)
+    if ".pt2" not in FORMATS[experiment]:
+        with pytest.raises(visrec_torch.InputError, match="TorchScript"):
+            visrec_torch.export(model, tmp_path / "model.pt2")
     for suffix in FORMATS[experiment].split():
         mixed = suffix == ".pt" and experiment != "svm"
         inputs = (
@@ -69,7 +80,5 @@ def test_inference_imports_no_training_framework(sample_run):
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip() == "torch"
 
 
-def test_torch_export_says_when_it_cannot(sample_run, tmp_path):
-    with pytest.raises(visrec_torch.InputError, match="TorchScript"):
-        visrec_torch.export(sample_run("bag_of_keypoints").model, tmp_path / "model.pt2")
-    assert not list(tmp_path.iterdir())
+def test_every_experiment_is_listed():
+    assert set(FORMATS) == {path.stem for path in (Path(__file__).parents[1] / "conf" / "experiment").iterdir()}

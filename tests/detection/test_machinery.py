@@ -90,7 +90,7 @@ def test_mining_keeps_the_hardest_windows_within_its_budget():
     scores = []
     for capacity in (5000, 30):
         examples = Examples(bank, ["thing"], capacity * 4 * 31 * 15)
-        examples.mine([(scene, scene.load()) for scene in scenes], 2, 40, torch.Generator().manual_seed(0))
+        examples.mine(scenes, 40, 0)
         scores.append(examples.negatives[0] @ bank.templates[0].filters.flatten())
     assert len(scores[0]) > 100
     torch.testing.assert_close(scores[1], scores[0][:30])

@@ -24,7 +24,9 @@ _MOST_PIXELS = 2_000_000  # of a level that is mined
 
 
 def loaded(scenes: Sequence[Scene], device: torch.device, description: str) -> Iterator[tuple[Scene, Tensor]]:
-    for scene, image in track(zip(scenes, in_threads(Scene.load, scenes, 2), strict=True), description, len(scenes)):
+    for scene, image in track(
+        zip(scenes, in_threads(lambda scene: scene.load(), scenes, 2), strict=True), description, len(scenes)
+    ):
         yield scene, image.to(device)
 
 

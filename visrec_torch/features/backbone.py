@@ -18,7 +18,7 @@ def _create(name: str, size: int, pretrained: bool) -> Any:
         raise InputError("This model needs timm: install visrec_torch with its extra, as '.[pretrained]'.") from None
     if ":" in name or not timm.is_model(name):  # a saved file must not be able to name a place to fetch from
         raise InputError(f"timm has no model {name!r}.")
-    sized = {"img_size": size} if timm.get_pretrained_cfg_value(name, "fixed_input_size") else {}
+    sized: Any = {"img_size": size} if timm.get_pretrained_cfg_value(name, "fixed_input_size") else {}
     return timm.create_model(name, pretrained, num_classes=0, scriptable=True, **sized)
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,7 @@ from visrec_torch.run.config import (
     read_dataset,
 )
 from visrec_torch.run.folder import Run, claim, deliver, print_table, read_record, write_record
-from visrec_torch.run.launching import launch, process_count
+from visrec_torch.run.launching import WORKER, launch, process_count
 from visrec_torch.subspace import RobustPCA
 from visrec_torch.tasks import evaluation
 from visrec_torch.tasks.classification import ClassificationTask
@@ -125,6 +126,8 @@ def _data_to_test(data: dict[str, Any] | None, run: Path) -> dict[str, Any]:
     """The data asked for or else the model's own. A sample is drawn anew, so that the model has not seen it."""
     if data is not None and "kind" not in data:
         return data
+    if data is not None and data["kind"]:
+        return data
     if not (run / "config.yaml").exists():
         raise InputError("Name the data to test on, with data=KIND data.root=PATH.")
     trained_on = yaml.safe_load(read_text(run / "config.yaml"))
@@ -136,7 +139,7 @@ def _data_to_test(data: dict[str, Any] | None, run: Path) -> dict[str, Any]:
 
 
 def _announced(dataset: Data) -> Data:
-    for line in dataset.summary():
+    for line in () if WORKER in os.environ else dataset.summary():  # its launcher has said these
         say(line)
     return dataset
 

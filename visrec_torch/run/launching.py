@@ -15,6 +15,8 @@ import torch
 from visrec_torch.errors import InputError, exit_on_error
 from visrec_torch.tensors import choose_device
 
+WORKER = "VISREC_WORKER"
+
 
 def process_count(trainer: dict[str, Any]) -> int:
     devices, accelerator = trainer.get("devices", 1), trainer.get("accelerator")
@@ -41,10 +43,10 @@ def launch(job: str, settings: dict[str, Any], count: int) -> None:
         local_addr="localhost",
     )
     added = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // count)), "PYTHONPATH": os.pathsep.join(sys.path)}
-    if "lo" in dict(map(reversed, socket.if_nameindex())):  # the processes of one machine need no network
+    if any(name == "lo" for _, name in socket.if_nameindex()):  # the processes of one machine need no network
         added["GLOO_SOCKET_IFNAME"] = "lo"
     before = os.environ.copy()
-    os.environ.update(added)
+    os.environ.update(added | {WORKER: "1"})
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
     try:
         elastic_launch(config, sys.executable)("-m", __name__, job, json.dumps(settings))
@@ -63,4 +65,4 @@ if __name__ == "__main__":
 
     # The process that launched these prints the result.
     with exit_on_error(), redirect_stdout(io.StringIO()):
-        {"train": jobs.train, "evaluate": jobs.evaluate}[sys.argv[1]](json.loads(sys.argv[2]))
+        getattr(jobs, sys.argv[1])(json.loads(sys.argv[2]))

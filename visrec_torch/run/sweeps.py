@@ -13,7 +13,7 @@ from visrec_torch.run.folder import print_table, read_record, write_record
 NAME, TOKEN = "VISREC_SWEEP", "VISREC_SWEEP_TOKEN"  # variables, because those reach every launcher's jobs
 
 
-def share_cores(hydra: DictConfig) -> None:
+def share_cores(hydra: Any) -> None:
     """A cluster's scheduler has shared them already."""
     launcher, cores = (
         hydra.launcher,

@@ -33,26 +33,37 @@ def fit_pca(
     x, weights = images.flatten(2), known.flatten(2)
     centre = x.where(weights > 0, torch.nan).nanmedian(1, keepdim=True).values.nan_to_num(128.0)
     x = (x - centre) * weights
-    fitted, spread = torch.zeros_like(x), torch.zeros_like(centre)
-    plain = mask is None and not robust
-    # The rank grows from nothing, so that outliers are found before the subspace can take them in.
-    for grown in [rank] if plain else [*range(rank), *[rank] * 4]:
-        if robust:
-            for _ in range(2):
-                spread = _spread((x - fitted) * known.flatten(2), weights, images.shape[2:])
-                weights = inlier_chances(
-                    images, (centre + fitted).view_as(images), spread, known, weights.view_as(images)
-                ).flatten(2)
-        mean, coefficients, basis = _principal(fitted.lerp(x, weights), grown)
-        for _ in range(0 if plain else 2):
-            mean, coefficients, basis = _em_step(x, weights, mean, coefficients, basis)
-        fitted = mean + coefficients @ basis
+    if robust:
+        # A turning object has detail that no small subspace holds, so doubt must favour the pixel. Where a bolder
+        # start leaves far smaller residuals, as before a fixed camera, the subspace does hold the scene.
+        starts = [_learn(x, centre, known, rank, boldness) for boldness in (1.0, 2.5)]
+        cautious, bold = (_spread(x - own[0], own[1], known.shape[2:]).mean((1, 2, 3)) for own in starts)
+        better = ((bold < 0.3 * cautious) & (starts[1][1].sum((1, 2)) > 0.6 * weights.sum((1, 2))))[:, None, None]
+        fitted, weights = (second.where(better, first) for first, second in zip(*starts, strict=True))
+    else:
+        fitted = x if mask is None else _learn(x, centre, known, rank, None)[0]
     mean, coefficients, basis = _principal(fitted, rank)
-    spread = _spread((x - fitted) * known.flatten(2), weights, images.shape[2:])[:, 0]
+    spread = _spread(x - mean - coefficients @ basis, weights, known.shape[2:])[:, 0]
     variances = coefficients.square().sum(1) / known.flatten(2).any(2).sum(1, keepdim=True).clamp(min=1)
     names = [str(number) for number in range(len(x))] if classes is None else classes
     model = RobustPCA(names, (centre + mean).view_as(spread), basis.unflatten(2, shape[-2:]), variances, spread)
     return model, weights.view(shape)
+
+
+def _learn(x: Tensor, centre: Tensor, known: Tensor, rank: int, boldness: float | None) -> tuple[Tensor, Tensor]:
+    """The fit to `x` `[S, N, D]`, and each pixel's weight. Without a `boldness`, every known pixel is an inlier."""
+    fitted, weights = torch.zeros_like(x), known.flatten(2)
+    # The rank grows from nothing, so that outliers are found before the subspace can take them in.
+    for step in range(rank + 4):
+        for _ in range(2 if boldness else 0):
+            spread = _spread(x - fitted, weights, known.shape[2:]) / (boldness if boldness and step <= rank else 1)
+            pixels, expected, before = (own.view_as(known) for own in (centre + x, centre + fitted, weights))
+            weights = inlier_chances(pixels, expected, spread, known, before).flatten(2)
+        mean, coefficients, basis = _principal(fitted.lerp(x, weights), min(step, rank))
+        for _ in range(2):
+            mean, coefficients, basis = _em_step(x, weights, mean, coefficients, basis)
+        fitted = mean + coefficients @ basis
+    return fitted, weights
 
 
 def _principal(x: Tensor, rank: int) -> tuple[Tensor, Tensor, Tensor]:

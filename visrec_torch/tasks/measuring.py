@@ -158,7 +158,7 @@ class TiltedScene(Scene):
 
 def measure_viewpoints(detector: PartDetector, dataset: SceneSet, scenes: Sequence[Scene]) -> DetectionOutcome:
     """With views and without, on the scenes and on tilted copies. The detector keeps its views."""
-    generator, metrics = torch.Generator().manual_seed(0), {}
+    generator, metrics = torch.Generator().manual_seed(0), dict[str, float]()
     tilted = [TiltedScene.random(scene, generator) for scene in scenes]
     for key, views, images in (
         ("ap_plain", False, scenes),

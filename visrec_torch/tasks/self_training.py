@@ -172,7 +172,7 @@ class SelfTrainingTask(RoundTask):
     def _measure(self, number: int) -> dict[str, float]:
         detectors = {key: self._detector(learner, self.zoom) for key, learner in self.learners.items()}
         finders = {key: lambda image, d=d: d([image.to(self.device)])[0] for key, d in detectors.items()}
-        numbers, metrics = spread_over(self.dataset.test, _CURVE_FRAMES), {}
+        numbers, metrics = spread_over(self.dataset.test, _CURVE_FRAMES), dict[str, float]()
         for key, metric in measure_frames(
             finders | ({} if number else {"/motion": self._motion}), self.dataset, numbers
         ).items():
@@ -214,7 +214,7 @@ class SelfTrainingTask(RoundTask):
         busiest = max(judged, key=lambda own: len(own.boxes))
         image = self.watcher.load(busiest.path)
         small = Frame(longest=520).change(image[None])[0]
-        pictures = {
+        pictures: dict[str, Any] = {
             "frame": small.cpu(),
             "boxes": busiest.boxes.cpu() * small.shape[2] / image.shape[2],
             "verdicts": busiest.verdicts.cpu(),

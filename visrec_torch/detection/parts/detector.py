@@ -86,17 +86,17 @@ class PartDetector(BoxFinder):
         for label, model in enumerate(self.models):
             skipped = min(firsts[label] - maps.first, len(maps.shapes) - 1)
             count = 64 + sum([shape[0] * shape[1] for shape in maps.shapes[skipped:]]) // 64
-            rough, places = model.scan(maps, skipped, self.exact)
+            rough, places = model.scan(maps, skipped, self.exact)  # type: ignore[operator]
             rough, windows = best_windows(rough, places, 4 * count if self.exact else count)
             windows = windows.flatten(0, 1)
             scores, moves = model(maps, windows)
             real = rough.flatten().isfinite() & (windows[:, 2] + maps.first >= firsts[label])
             own = {
                 "scores": scores.masked_fill(~real, -float("inf")),
-                "boxes": model.object_boxes(maps, windows, moves),
+                "boxes": model.object_boxes(maps, windows, moves),  # type: ignore[operator]
             }
             if self.parts:
-                own["parts"] = model.part_boxes(maps, windows, moves)
+                own["parts"] = model.part_boxes(maps, windows, moves)  # type: ignore[operator]
             found.append({key: value.unflatten(0, rough.shape) for key, value in own.items()})
         return found
 

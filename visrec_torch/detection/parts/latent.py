@@ -218,10 +218,8 @@ class LatentSVM:
         self.components = [Component(**{k: v.to(device) for k, v in own.items()}) for own in state["components"]]
         self.regression = state["regression"].to(device)
         self._forget()
-        self.examples = [
-            _Examples(*(dict(_by_key(torch.tensor(keys), rows.to(device))) for keys, rows in sides))
-            for sides in state["examples"]
-        ]
+        for own, sides in zip(self.examples, state["examples"], strict=True):
+            own.objects, own.negatives = (dict(_by_key(torch.tensor(keys), rows.to(device))) for keys, rows in sides)
 
 
 def _by_key(keys: Tensor, examples: Tensor) -> Iterator[tuple[int, Tensor]]:

@@ -104,7 +104,7 @@ def lay_out(maps: CellMaps, skipped: int, gap: list[int]) -> Tensor:
     Gives `[3, rows, columns]`: each place's level, and its row and column there, which may lie outside that level.
     A place in the border belongs to the level above it or left of it.
     """
-    blocks = [[shape[0] + gap[0], shape[1] + gap[1]] for shape in maps.shapes[skipped:]]
+    blocks = [[max(1, shape[0]) + gap[0], max(1, shape[1]) + gap[1]] for shape in maps.shapes[skipped:]]
     corners, height, width = pack(blocks)
     owner = torch.zeros([height + gap[0], width + gap[1]], dtype=torch.int64, device=maps.grids.device)
     for number in range(1, len(blocks)):
