@@ -69,5 +69,16 @@ def scan(args):
             report(f"scan {size[1]} × {size[0]}, {name}", ours, {"OpenCV": theirs})
 
 
+def self_trained(args):
+    """On PETS, against OpenCV on frames enlarged twice, which it needs to find these people."""
+    root, frames = args.data / "pets2009-s2l1", {"data.train_frames": [1, 399]}
+    run = visrec_torch.train("self_training", "video", root / "vtest.avi", **frames, **{"data.labels": root / "gt.txt"})
+    images = [image for image, _ in pets(args.data)][20::4]
+    arrays = [cv2.resize(image.permute(1, 2, 0).numpy(), None, fx=2, fy=2) for image in images]
+    theirs = best_time(lambda: [PEER.detectMultiScale(array, winStride=(8, 8), scale=1.05) for array in arrays])[0]
+    ours = best_time(partial(run.model.to(args.device), [image.to(args.device) for image in images]))[0]
+    report("self-trained, five frames", ours, {"OpenCV": theirs}, f"AP {run.metrics['ap']:.3f}")
+
+
 if __name__ == "__main__":
-    run_cases(__doc__, scan, accuracy)
+    run_cases(__doc__, scan, accuracy, self_trained)

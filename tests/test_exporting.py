@@ -14,12 +14,16 @@ sys.modules["visrec_torch"] = None
 for path in sys.argv[1:]:
     inputs, expected, classes = torch.load(path + ".cases")
     extra = {"classes.json": ""}
-    model = torch.jit.load(path, None, extra) if path.endswith(".pt") else torch.export.load(path, extra_files=extra).module()
+    if path.endswith(".pt"):
+        model = torch.jit.load(path, None, extra)
+    else:
+        model = torch.export.load(path, extra_files=extra).module()
     torch.testing.assert_close(model(inputs), expected, atol=1e-4, rtol=0)
     assert json.loads(extra["classes.json"]) == classes == getattr(model, "classes", classes)
     if path.endswith(".pt2"):
         assert "cpu" not in model.code
-        assert not [value for value in vars(model).values() if isinstance(value, torch.Tensor)]
+        moved = model.to("meta")(inputs.to("meta"))
+        assert all(value.is_meta for value in (moved.values() if isinstance(moved, dict) else [moved]))
     else:
         assert 'value="cpu"' not in str(model.inlined_graph)
 print("equal")

@@ -48,6 +48,27 @@ def _trace(model: nn.Module) -> torch.export.ExportedProgram:
     else:
         example, sizes = torch.zeros(4, 3, 97, 113, dtype=torch.uint8), {0: varies, 2: varies, 3: varies}
     try:
-        return torch.export.export(model, (example,), dynamic_shapes=(sizes,))
+        return _unpinned(torch.export.export(model, (example,), dynamic_shapes=(sizes,)))
     except RuntimeError as error:
         raise refusal from error
+
+
+def _unpinned(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
+    """Tracing writes the CPU into every step that makes a tensor. Each now follows the input's device."""
+    graph, aten = program.graph, torch.ops.aten
+    source = next(node for node in graph.nodes if node.name == program.graph_signature.user_inputs[0])
+    for node in list(graph.nodes):
+        if node.target is aten._assert_tensor_metadata.default:
+            graph.erase_node(node)
+        elif node.target is aten.to.device:
+            node.target, node.args = aten.to.dtype, (node.args[0], *node.args[2:])
+        elif "device" in node.kwargs or node.target is aten.lift_fresh_copy.default:
+            node.kwargs = {key: value for key, value in node.kwargs.items() if key != "device"}
+            with graph.inserting_after(node):
+                like = graph.call_function(aten.new_empty.default, (source, [0]), {"dtype": node.meta["val"].dtype})
+            with graph.inserting_after(like):
+                moved = graph.call_function(aten.type_as.default, (node, like))
+            like.meta, moved.meta = node.meta | {"val": node.meta["val"].new_empty(0)}, dict(node.meta)
+            node.replace_all_uses_with(moved, lambda user, moved=moved: user is not moved)
+    program.graph_module.recompile()
+    return program

@@ -1,0 +1,65 @@
+"""Two processes of one thread against one: the time of a mining round, and the metrics of whole runs."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from timing import best_time, run_cases
+
+from visrec_torch import processes
+from visrec_torch.data.public_scenes import read_inria
+from visrec_torch.detection.designs import HOGDesign
+from visrec_torch.detection.mining import Examples, loaded
+
+
+def time_mining(root):
+    scenes = read_inria(root).select(None).train
+    crops, empty = [s for s in scenes if s.crop][:400], [s for s in scenes if not s.crop]
+    examples = Examples(HOGDesign(C=0.01).banks(crops, ["person"])[0], ["person"], 512 * 2**20)
+    examples.add_objects(loaded(crops, "cpu", "Objects"), mirror=False)
+    with processes.together():
+        for seed in range(2):
+            examples.mine(empty[::4], 96, seed)
+            examples.fit(0.01, 2)
+        seconds = best_time(partial(examples.mine, empty, 96, 2, 1), 1)[0]
+    if processes.rank() == 0:
+        print(seconds)
+
+
+def mining(args):
+    def seconds(count):
+        torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=localhost"]
+        command = [*torchrun, f"--nproc-per-node={count}", __file__, args.data / "INRIAPerson"]
+        return float(subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, capture_output=True).stdout)
+
+    one, two = seconds(1), seconds(2)
+    print(f"A mining round takes {one:.1f} s in one process and {two:.1f} s in two: {one / two:.2f}×.")
+
+
+def agreement(args):
+    for experiment, kind, root in (("gender_svm", "lfw", "lfw"), ("hog_detector", "inria", "INRIAPerson")):
+        found = []
+        for count in (1, 2):
+            with tempfile.TemporaryDirectory() as folder:
+                words = (
+                    f"experiment={experiment}",
+                    f"data={kind}",
+                    f"data.root={args.data / root}",
+                    f"output_dir={folder}",
+                )
+                command = [Path(sys.executable).with_name("visrec"), "train", *words, f"trainer.devices={count}"]
+                subprocess.run(command, capture_output=True, check=True)
+                found.append(json.loads(Path(folder, "metrics.json").read_text()))
+        worst = max(found[0], key=lambda key: abs(found[0][key] - found[1][key]))
+        print(
+            f"{experiment}: {worst} differs most, {found[0][worst]:.4f} and {found[1][worst]:.4f}.",
+            found[0].get("detection_rate", ""),
+        )
+
+
+if __name__ == "__main__":
+    time_mining(sys.argv[1]) if "LOCAL_RANK" in os.environ else run_cases(__doc__, mining, agreement)
