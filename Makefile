@@ -7,7 +7,7 @@ run: .venv/installed
 	$(BIN)/python train.py experiment=gender_svm
 
 test: .venv/installed
-	$(BIN)/python -m pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4
 
 lint: .venv/installed
 	$(BIN)/ruff check .

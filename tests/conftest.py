@@ -1,8 +1,11 @@
+import os
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from filelock import FileLock
 from PIL import Image
 
 import visrec_torch
@@ -44,14 +47,15 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def sample_run(tmp_path_factory):
-    """An experiment on its sample, trained once for all the tests that ask."""
-    runs = {}
+    """An experiment on its sample, trained once for all the tests that ask, in whichever worker."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
 
+    @cache
     def run(experiment):
-        if experiment not in runs:
-            options = OFFLINE if experiment == "classify_pretrained" else {}
-            runs[experiment] = visrec_torch.train(experiment, output_dir=tmp_path_factory.mktemp(experiment), **options)
-        return runs[experiment]
+        options = OFFLINE if experiment == "classify_pretrained" else {}
+        with FileLock(folder / f"{experiment}.lock"), torch.random.fork_rng([]):
+            return visrec_torch.train(experiment, output_dir=folder / experiment, **options)
 
     return run
 

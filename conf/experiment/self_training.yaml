@@ -19,12 +19,17 @@ learners:
     C: 0.01
     positive_weight: 2
     rounds: 2
+    cells: 60
+    margin: 1
+    texture: true
     shapes: 1
     step: 1.2
     megabytes: 256
   haar:
     _target_: visrec_torch.detection.designs.BoostDesign
     rounds: 2
+    cells: 60
+    margin: 1
     shapes: 1
     step: 1.2
     megabytes: 64
