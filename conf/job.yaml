@@ -13,5 +13,7 @@ hydra:  # it writes nothing of its own but a sweep's summary
     dir: ${sweep_dir:${output_dir},${name}}
   callbacks:
     summary: {_target_: visrec_torch.run.sweeps.Summary}
+  hydra_logging:
+    loggers: {httpx: {level: WARNING}, timm: {level: WARNING}}
   job:
     chdir: false
