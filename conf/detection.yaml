@@ -12,7 +12,6 @@ model:
 
 report:
   results: {_target_: visrec_torch.reports.detections.results}
-  viewpoints: {_target_: visrec_torch.reports.parts.viewpoints}
   templates: {_target_: visrec_torch.reports.detections.templates}
   curves: {_target_: visrec_torch.reports.detections.curves}
   components: {_target_: visrec_torch.reports.detections.component_boxes}

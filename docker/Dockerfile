@@ -14,13 +14,11 @@ CMD ["train", "experiment=gender_svm"]
 
 # PyPI's torch brings CUDA's libraries with it. Triton needs a C compiler when it first runs.
 FROM base AS cuda
-# hadolint ignore=DL3008,DL3013
 RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/* \
     && pip install --no-cache-dir /source
 USER 1000
 
 FROM base AS cpu
-# hadolint ignore=DL3013
 RUN pip install --no-cache-dir --index-url https://download.pytorch.org/whl/cpu torch torchvision \
     && pip install --no-cache-dir /source
 USER 1000

@@ -6,3 +6,6 @@ title: Part models with simulated viewpoints (Khalil and Habib; Morel and Yu 200
 
 model:
   viewpoints: true
+
+report:
+  viewpoints: {_target_: visrec_torch.reports.parts.viewpoints}
