@@ -68,7 +68,7 @@ def test_dense_and_sparse_scores_equal_the_definition(device):
     model = assemble(components, torch.zeros(4, 9, 4, device=device), 1.0)
     dense, places = model.scan(maps, 0, exact=True)
     assert dense.isfinite().sum() == 2 * 4 * sum(rows * columns for rows, columns in maps.shapes)
-    values, windows = (t.flatten(0, 1) for t in best_windows(dense, places, int(dense[0].isfinite().sum())))
+    values, windows = (t.flatten(0, 2) for t in best_windows(dense, places, int(dense[0, :2].isfinite().sum())))
     scores, moves = model(maps, windows)
     torch.testing.assert_close(scores, values, atol=1e-4, rtol=0)
     for row in torch.randperm(len(windows))[:12].tolist():

@@ -48,6 +48,8 @@ def _convert(model: Any) -> PartModel:
     sizes = [list(own[0][0].shape[:2]) for own in leaves]
     if sizes != [rule.detwindow.tolist() for rule in rules] or any(rule.shiftwindow.any() for rule in rules):
         raise InputError("its detection windows differ from its roots.")
+    if len(sizes) % 2 or sizes[::2] != sizes[1::2]:
+        raise InputError("its components are not in mirrored pairs.")
     bias = [
         model.features.bias * weights(rule.offset) + weights(rule.loc)[1:] + sum(bias for *_, bias in own)
         for rule, own in zip(rules, leaves, strict=True)

@@ -12,7 +12,9 @@ from visrec_torch.tensors import convolve, hold, tile_rows
 
 
 class PartModel(nn.Module):
-    """M components, each a root and P parts. A window is a row of: image, component, level, row, column.
+    """M components in mirrored pairs, each a root and P parts.
+
+    A window is a row of: image, component, level, row, column.
 
     Its row and column are those of its root's middle cell, which lies within the image.
 
@@ -192,10 +194,15 @@ class PartModel(nn.Module):
 
 
 def best_windows(scores: Tensor, places: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Each image's `count` best from a `scan`: their scores `[N, count]`, and their windows `[N, count, 5]`."""
-    values, order = scores.flatten(1).topk(min(count, scores[0].numel()))
-    images, area = torch.arange(len(scores), device=scores.device)[:, None].expand_as(order), places[0].numel()
-    return values, torch.cat([images[None], order[None] // area, places.flatten(1)[:, order % area]]).permute(1, 2, 0)
+    """The `count` best of a `scan` for each image and mirrored pair: scores `[N, pairs, count]`, and windows.
+
+    Each pair has its own share, since the estimates of different pairs do not compare.
+    """
+    paired, area = scores.flatten(2).unflatten(1, [-1, 2]).flatten(2), places[0].numel()
+    values, order = paired.topk(min(count, 2 * area))
+    images = torch.arange(len(scores), device=scores.device)[:, None, None].expand_as(order)
+    components = 2 * torch.arange(paired.shape[1], device=scores.device)[:, None] + order // area
+    return values, torch.cat([images[None], components[None], places.flatten(1)[:, order % area]]).permute(1, 2, 3, 0)
 
 
 def centred(roots: Sequence[Tensor]) -> Tensor:

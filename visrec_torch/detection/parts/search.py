@@ -95,11 +95,9 @@ class Search:
         return torch.cat([0 * order, order // len(places), places[order[..., 0] % len(places)]], 2), found
 
     def _false_alarms(self, count: int) -> Tensor:
-        """Up to `count` peaks for each pair. With one share for all, the pair that is ahead would starve the others."""
-        peaks = self.rough.where(is_peak(self.rough), -torch.inf)
-        values, windows = best_windows(peaks, self.places, count + 32 * len(self.scene.boxes))
-        windows[..., 1] += 2 * windows[..., 0]
-        windows[..., 0] = 0
+        """Up to `count` peaks for each pair."""
+        peaks = self.rough.where(is_peak(self.rough), -torch.inf).flatten(0, 1)[None]
+        values, windows = (own[0] for own in best_windows(peaks, self.places, count + 32 * len(self.scene.boxes)))
         clear = values.isfinite() & self._is_clear(windows.flatten(0, 1)).view_as(values)
         return windows[clear & (clear.cumsum(1) <= count)]
 
