@@ -10,13 +10,21 @@ import torch
 from scipy.sparse.csgraph import connected_components
 
 from visrec_torch.data.images import in_threads, read_thumbnail
+from visrec_torch.errors import InputError
 
 _MOST_COPIES = 8  # more than these are not copies, but a plain scene that is always alike
 
 
+def _thumbnail(path: Path) -> np.ndarray:
+    try:
+        return read_thumbnail(path)
+    except InputError:  # it may be of a class that is not selected; if not, training names it
+        return np.zeros((12, 12, 3), np.uint8)
+
+
 def find_copies(paths: Sequence[Path], kinds: Sequence[Hashable]) -> list[int]:
     """For each image, the row of the first that is a copy of it and of the same kind, or else its own."""
-    thumbnails, rows_of = list(in_threads(read_thumbnail, paths, 32)), defaultdict(list)
+    thumbnails, rows_of = list(in_threads(_thumbnail, paths, 32)), defaultdict(list)
     for row, kind in enumerate(kinds):
         rows_of[kind].append(row)
     links = [torch.zeros(0, 2, dtype=torch.int64)]

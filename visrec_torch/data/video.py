@@ -33,7 +33,7 @@ def _opened(path: Path) -> Iterator[Any]:
 
     try:
         with av.open(str(path.absolute())) as container:
-            container.streams.video[0].thread_type = "AUTO"
+            container.streams.video[0].codec_context.thread_type = "AUTO"
             yield container
     except (av.FFmpegError, IndexError) as error:
         raise InputError(f"Cannot read the video {path}: {getattr(error, 'strerror', 'it has no picture')}.") from None
