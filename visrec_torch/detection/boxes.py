@@ -9,6 +9,11 @@ def clipped(boxes: Tensor, size: Tensor) -> Tensor:
     return boxes.clamp(min=0.0).minimum(size.tile([2]))
 
 
+def log_shapes(boxes: Tensor) -> Tensor:
+    """The logarithm of each box's width over its height."""
+    return ((boxes[..., 2] - boxes[..., 0]) / (boxes[..., 3] - boxes[..., 1])).log()
+
+
 def overlaps(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     """`[A, B]` intersections: over the union, and over the smaller area."""
     a, b = first.T.contiguous()[:, :, None], second.T.contiguous()[:, None]

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from visrec_torch.data.scenes import Scene
+from visrec_torch.detection.boxes import log_shapes
 from visrec_torch.detection.components import Components
 from visrec_torch.detection.learners import fit_linear
 from visrec_torch.detection.mining import Scorer
@@ -117,7 +118,7 @@ class HOGDesign(Design):
 
     def _templates(self, boxes: Tensor, label: int) -> Iterator[Template]:
         sizes = boxes[:, 2:4] - boxes[:, :2]
-        shapes = (sizes[:, 0] / sizes[:, 1]).log()
+        shapes = log_shapes(boxes)
         cells = min(self.cells, max(self.cells / 2, float(sizes.prod(1).quantile(0.2)) / 64))
         for rows in shape_groups(shapes, self.shapes, 0.5):
             shape = float(shapes[rows].median().exp().clamp(1 / 16, 16))

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from visrec_torch.data.images import in_threads
 from visrec_torch.data.scenes import Scene
-from visrec_torch.detection.boxes import overlaps
+from visrec_torch.detection.boxes import log_shapes, overlaps
 from visrec_torch.detection.components import Components
 from visrec_torch.detection.detector import padding_for
 from visrec_torch.detection.learners import fit_template
@@ -33,11 +33,11 @@ def loaded(scenes: Sequence[Scene], device: torch.device, description: str) -> I
 def suited(scorer: Scorer, scene: Scene, classes: Sequence[str], every: bool = False) -> Iterator[tuple[Tensor, int]]:
     """Each usable box with the template of its class that is nearest in shape or, with `every`, with all of them."""
     boxes, labels = scene.boxes.new_tensor(scorer.box_list), scene.boxes.new_tensor(scorer.label_list)
-    shapes = ((boxes[:, 2] - boxes[:, 0]) / (boxes[:, 3] - boxes[:, 1])).log()
+    shapes = log_shapes(boxes)
     for box, name, difficult in zip(scene.boxes, scene.names, scene.difficult, strict=True):
         if not difficult:
             own = (labels == classes.index(name)).nonzero()[:, 0]
-            apart = (shapes[own] - ((box[2] - box[0]) / (box[3] - box[1])).log()).abs()
+            apart = (shapes[own] - log_shapes(box)).abs()
             yield from (
                 (box, template) for template in own[apart <= apart.min() + 1e-4].tolist()[: None if every else 1]
             )
@@ -125,9 +125,8 @@ class Examples:
         shares = each_share(search, range(len(scenes)))
         for number, kept in enumerate(self.negatives):
             rows, keys = ([part for own in shares for part in own[side][number]] for side in (0, 1))
-            self.negatives[number] = self._hardest([kept, *rows], [kept.new_full([len(kept), 2], torch.inf), *keys])[0][
-                0
-            ]
+            first = kept.new_full([len(kept), 2], torch.inf)  # those that shaped the last fit stay
+            (self.negatives[number],), _ = self._hardest([kept, *rows], [first, *keys])
 
     def _search(
         self, scenes: Sequence[Scene], height: float, seed: int, variety: int, share: int, trained: bool, own: list[int]

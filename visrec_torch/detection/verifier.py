@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torchvision.ops import roi_align
 
+from visrec_torch.detection.boxes import log_shapes
 from visrec_torch.detection.motion import usual_row
 from visrec_torch.features.filters import differences
 from visrec_torch.features.images import grey
@@ -29,7 +30,7 @@ class Geometry:
     def learn(cls, boxes: Tensor) -> "Geometry":
         """From blobs, many of which are groups or pieces. The commonest shape among the larger ones is the object's."""
         sizes = boxes[:, 2:] - boxes[:, :2]
-        heights, shapes = sizes[:, 1], (sizes[:, 0] / sizes[:, 1]).log()
+        heights, shapes = sizes[:, 1], log_shapes(boxes)
         usual = heights[usual_row(sizes.prod(1))]
         counts = (heights > usual / 2).float()
         shape = shapes[(((shapes[:, None] - shapes).square() / -0.08).exp() @ counts).argmax()]

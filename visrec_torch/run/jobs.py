@@ -124,9 +124,7 @@ def evaluate(settings: dict[str, Any]) -> Run:
 
 def _data_to_test(data: dict[str, Any] | None, run: Path) -> dict[str, Any]:
     """The data asked for or else the model's own. A sample is drawn anew, so that the model has not seen it."""
-    if data is not None and "kind" not in data:
-        return data
-    if data is not None and data["kind"]:
+    if data is not None and ("kind" not in data or data["kind"]):
         return data
     if not (run / "config.yaml").exists():
         raise InputError("Name the data to test on, with data=KIND data.root=PATH.")

@@ -98,12 +98,12 @@ def _sync(database: sqlite3.Connection, root: Path, on_error: OnError) -> tuple[
             query = "INSERT OR REPLACE INTO files (path, stamp, disk) VALUES (?, ?, ?)"
             found[database.execute(query, (os.fsencode(path), *state)).lastrowid or 0] = path
         lost = [row for row in known.values() if not any(_is_within(row["path"], folder) for folder in unread)]
+        lost = [row for row in lost if not Path(os.fsdecode(row["path"])).is_file()]
         # An unplugged disk may leave an empty folder behind, which then lies on another disk than its files did.
         gone = [row for row in lost if row["disk"] in disks or row["disk"] == _disk_of(Path(os.fsdecode(row["path"])))]
-        gone = [row for row in gone if not Path(os.fsdecode(row["path"])).is_file()]
         database.executemany("DELETE FROM files WHERE id = ?", [(row["id"],) for row in gone])
-    if away := [row for row in lost if not Path(os.fsdecode(row["path"])).is_file()][len(gone) :]:
-        on_error(InputError(f"{len(away)} files under {root} are on a disk that is missing. They stay in the index."))
+    if away := len(lost) - len(gone):
+        on_error(InputError(f"{away} files under {root} are on a disk that is missing. They stay in the index."))
     return found, len(gone)
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from visrec_torch.data.scenes import Scene
-from visrec_torch.detection.boxes import clipped, overlaps
+from visrec_torch.detection.boxes import clipped, log_shapes, overlaps
 from visrec_torch.detection.mining import near_objects
 from visrec_torch.detection.parts.component import describe
 from visrec_torch.detection.parts.maps import CellMaps, step_at
@@ -24,10 +24,6 @@ class Catch(NamedTuple):
     scores: Tensor
     examples: list[tuple[Tensor, Tensor]]
     arrangement: tuple[Tensor, ...] = ()
-
-
-def log_shapes(boxes: Tensor) -> Tensor:
-    return ((boxes[:, 2] - boxes[:, 0]) / (boxes[:, 3] - boxes[:, 1])).log()
 
 
 class Search:
