@@ -87,7 +87,7 @@ class PartDetector(BoxFinder):
             skipped = min(firsts[label] - maps.first, len(maps.shapes) - 1)
             count = 64 + sum([shape[0] * shape[1] for shape in maps.shapes[skipped:]]) // 64
             rough, places = model.scan(maps, skipped, self.exact)  # type: ignore[operator]
-            rough, windows = best_windows(rough, places, 4 * count // rough.shape[1])
+            rough, windows = best_windows(rough, places, (4 if self.exact else 2) * count // rough.shape[1])
             rough, windows = rough.flatten(1), windows.flatten(0, 2)
             scores, moves = model(maps, windows)
             real = rough.flatten().isfinite() & (windows[:, 2] + maps.first >= firsts[label])

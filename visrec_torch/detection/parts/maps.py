@@ -115,9 +115,10 @@ def lay_out(maps: CellMaps, skipped: int, gap: list[int]) -> Tensor:
     return torch.stack([owner + skipped, ys[:, None] - tops.take(owner), xs - lefts.take(owner)])
 
 
-def sheet(maps: CellMaps, layout: Tensor, zoom: int) -> Tensor:
-    """`[N, 32, rows, columns]`: the root cells of a layout or, at a `zoom` of 2, its part cells."""
-    grids = maps.grids[zoom - 1].index_select(0, layout[0].flatten()).view(layout.shape[1], -1, 4)
-    rows = patch_rows(grids, zoom * layout[1], zoom * layout[2], zoom, zoom).transpose(1, 2)
-    cells = torch.stack([table.index_select(0, rows.flatten()) for table in maps.cells.unbind()])
-    return cells.view(-1, zoom * layout.shape[1], zoom * layout.shape[2], 32).permute(0, 3, 1, 2)
+def sheet(cells: Tensor, grids: Tensor, layout: Tensor, zoom: int) -> Tensor:
+    """`[N, C, rows, columns]` from a table `[N, rows, C]`: a layout's root cells or, at a `zoom` of 2, its part cells."""
+    own = grids[zoom - 1].index_select(0, layout[0].flatten()).view(layout.shape[1], -1, 4)
+    rows = patch_rows(own, zoom * layout[1], zoom * layout[2], zoom, zoom).transpose(1, 2).flatten()
+    starts = cells.shape[1] * torch.arange(cells.shape[0], device=rows.device)
+    taken = cells.flatten(0, 1).index_select(0, (starts[:, None] + rows).flatten())
+    return taken.view(cells.shape[0], zoom * layout.shape[1], zoom * layout.shape[2], -1).permute(0, 3, 1, 2)

@@ -8,7 +8,23 @@ from torch.nn import functional as F
 
 from visrec_torch.detection.boxes import clipped
 from visrec_torch.detection.parts.maps import CellMaps, lay_out, patch_rows, sheet
+from visrec_torch.detection.parts.sketches import low_rank
 from visrec_torch.tensors import convolve, hold, tile_rows
+
+
+def _costs(deformation: Tensor, moves: Tensor) -> Tensor:
+    """`[M, P, 2, moves]`, along x and y."""
+    weights = deformation.unflatten(2, (2, 2))
+    return weights[..., :1] * moves.square() + weights[..., 1:] * moves
+
+
+def _best_move(scores: Tensor, costs: Tensor, axis: int) -> Tensor:
+    """The best of neighbouring `[N, rows, columns, parts]` along an axis, less their `costs` `[moves, parts]`."""
+    length = scores.shape[axis] - costs.shape[0] + 1
+    best = scores.narrow(axis, 0, length) - costs[0]
+    for move in range(1, costs.shape[0]):
+        best.clamp_(min=scores.narrow(axis, move, length) - costs[move])
+    return best
 
 
 class PartModel(nn.Module):
@@ -36,7 +52,9 @@ class PartModel(nn.Module):
     bias: Tensor
     regression: Tensor
     extents: Tensor
+    basis: Tensor
     sketches: Tensor
+    block_costs: Tensor
     penalties: Tensor
     taps: Tensor
 
@@ -57,23 +75,19 @@ class PartModel(nn.Module):
         self.anchor_list: list[list[list[int]]] = anchors.tolist()
         hold(self, roots=roots, parts=parts, anchors=anchors, deformation=deformation, bias=bias, regression=regression)
         moves = torch.arange(-self.reach, self.reach + 1, device=roots.device)
-        costs = deformation.view(*anchors.shape, 2, 1)
+        basis, sketches = low_rank(parts)
+        # A sketch moves by blocks of two cells. Which moves a block stands for depends on its anchor's parity.
+        middles = (moves[::2] + 0.5 - anchors[..., None] % 2).clamp(-self.reach, self.reach)
         derived = {
             "extents": torch.tensor(self.sizes, device=roots.device).flip(1),
-            "penalties": costs[..., 0, :] * moves.square() + costs[..., 1, :] * moves,
-            "sketches": self._sketches(),
+            "penalties": _costs(deformation, moves),
+            "block_costs": _costs(deformation, middles),
+            "basis": basis,
+            "sketches": sketches,
             "taps": parts.permute(0, 1, 4, 2, 3).flatten(1, 2)[:, :, None].contiguous(),
         }
         for name, tensor in derived.items():
             self.register_buffer(name, tensor, persistent=False)
-
-    def _sketches(self) -> Tensor:
-        """The parts on root cells, where they cost a ninth as much. One at an odd anchor spreads over one more cell."""
-        side, odd = self.side // 2 + 1, (self.anchors % 2).flatten(0, 1).tolist()
-        moved = [
-            F.pad(part, [0, 0, x, 2 - x, y, 2 - y]) for part, (x, y) in zip(self.parts.flatten(0, 1), odd, strict=True)
-        ]
-        return torch.cat([self.parts.new_zeros(0), *moved]).view(-1, side, 2, side, 2, 32).sum((2, 4))
 
     def _all_roots(self, cells: Tensor) -> Tensor:
         """`[N, M, rows, columns]` by the corners of `roots`. A filter for each row gives enough to fill the vectors."""
@@ -85,25 +99,23 @@ class PartModel(nn.Module):
             total += sums[:, row : row + shape[2], :, row * count : (row + 1) * count].permute(0, 3, 1, 2)
         return total
 
-    def _add_parts(self, total: Tensor, cells: Tensor, zoom: int) -> None:
-        """Add each part at its best place: on part cells at a `zoom` of 2, or its sketch, within one root cell."""
-        filters = (self.parts.flatten(0, 1) if zoom == 2 else self.sketches).permute(0, 3, 1, 2)
-        costs = self.penalties.flatten(0, 1).permute(1, 2, 0)
-        costs = (costs if zoom == 2 else costs[:, self.reach - 2 : self.reach + 3 : 2]).contiguous()
-        span, parts, height, width = costs.shape[1], self.parts.shape[1], self.roots.shape[1], self.roots.shape[2]
-        cells, best = F.pad(cells, [span // 2, span // 2 + 1] * 2), torch.jit.annotate(list[Tensor], [])
-        rows, halo = max(64, tile_rows(cells, 256 * cells.shape[0] * cells.shape[3])), filters.shape[2] + span - 2
-        for top in range(0, cells.shape[2] - halo, rows):
+    def _add_parts(self, total: Tensor, cells: Tensor, exact: bool) -> None:
+        """Add each part at its best place, or else its sketch in its best block of 2 × 2 cells."""
+        filters = (self.parts if exact else self.sketches).flatten(0, 1).permute(0, 3, 1, 2)
+        costs = (self.penalties if exact else self.block_costs).flatten(0, 1).permute(1, 2, 0).contiguous()
+        parts, height, width, zoom = self.parts.shape[1], self.roots.shape[1], self.roots.shape[2], 2 if exact else 1
+        cells, halo = F.pad(cells, [self.reach, self.reach + 2] * 2), self.side - 1
+        rows = 2 * max(32, tile_rows(cells, 256 * cells.shape[0] * cells.shape[3]))
+        strips, across = torch.jit.annotate(list[Tensor], []), cells
+        for top in range(0, cells.shape[2] - halo - 1, rows):
             scores = convolve(cells[:, :, top : top + rows + halo], filters).permute(0, 2, 3, 1)
-            for axis in (1, 2):
-                length = scores.shape[axis] - span + 1
-                moved = scores.narrow(axis, span // 2, length).clone()
-                for move in range(span):
-                    if move != span // 2:
-                        moved.clamp_(min=scores.narrow(axis, move, length) - costs[2 - axis, move])
-                scores = moved
-            best.append(scores)
-        every = torch.cat(best, 1)
+            if not exact:
+                scores = scores[:, :-1:2].maximum(scores[:, 1::2])
+                scores = scores[:, :, :-1:2].maximum(scores[:, :, 1::2])
+            moved = _best_move(scores, costs[0], 2)
+            across = torch.cat([across[:, 1 - costs.shape[1] :], moved], 1) if top > 0 else moved
+            strips.append(_best_move(across, costs[1], 1))
+        every = torch.cat(strips, 1)
         for component, size in enumerate(self.sizes):
             for part, anchor in enumerate(self.anchor_list[component]):
                 top = anchor[1] * zoom // 2 + zoom * (height // 2 - size[0] // 2)
@@ -116,12 +128,12 @@ class PartModel(nn.Module):
 
         Unless `exact`, they are estimates, good for choosing windows. A place that is no window scores −∞.
         """
-        height, width, room = self.roots.shape[1], self.roots.shape[2], self.reach // 2 + 1 if exact else 0
+        height, width, room = self.roots.shape[1], self.roots.shape[2], self.reach // 2 + 1 if exact else 1
         layout = lay_out(maps, skipped, [height // 2 + room, width // 2 + room])
-        cells = sheet(maps, layout, 1)
-        scores = self._all_roots(cells)
+        scores = self._all_roots(sheet(maps.cells, maps.grids, layout, 1))
         if self.parts.shape[1] > 0:
-            self._add_parts(scores, sheet(maps, layout, 2) if exact else cells, 2 if exact else 1)
+            cells = maps.cells if exact else maps.cells @ self.basis
+            self._add_parts(scores, sheet(cells, maps.grids, layout, 2), exact)
         places = layout[:, height // 2 :, width // 2 :][:, : scores.shape[2], : scores.shape[3]]
         limits = maps.grids[0, :, 2:].T[:, places[0]]
         bias = self.bias[:, (places[0] + maps.first >= maps.levels).long()]
