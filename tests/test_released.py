@@ -23,7 +23,16 @@ def test_a_released_model_gives_the_same_answers(path):
         found = {key: value[:1] for key, value in found[0].items()}
     expected = load_file(path.with_suffix(".answers"))
     assert expected["scores"].numel()
+    if path.stem == "dpm":  # a box is the mean of its near copies, and the default mode may choose other ones
+        torch.testing.assert_close(found.pop("boxes"), expected.pop("boxes"), atol=1, rtol=0)
     torch.testing.assert_close(found if isinstance(found, dict) else {"scores": found}, expected, atol=2e-3, rtol=2e-3)
+
+
+def test_a_released_part_model_gives_the_same_exact_list():
+    found = visrec_torch.load(RELEASED / "dpm.safetensors", exact=True)(
+        [visrec_torch.read_image(RELEASED / "image.png")]
+    )
+    torch.testing.assert_close(found[0], load_file(RELEASED / "dpm.exact"), atol=2e-3, rtol=2e-3)
 
 
 def test_a_released_index_gives_the_same_hits(tmp_path):

@@ -2,6 +2,9 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
+
+from visrec_torch.tensors import tile_rows
 
 
 def clipped(boxes: Tensor, size: Tensor) -> Tensor:
@@ -15,8 +18,8 @@ def log_shapes(boxes: Tensor) -> Tensor:
 
 
 def overlaps(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    """`[A, B]` intersections: over the union, and over the smaller area."""
-    a, b = first.T.contiguous()[:, :, None], second.T.contiguous()[:, None]
+    """`[..., A, B]` intersections: over the union, and over the smaller area."""
+    a, b = first.movedim(-1, 0).contiguous().unsqueeze(-1), second.movedim(-1, 0).contiguous().unsqueeze(-2)
     shared = (a[2].minimum(b[2]) - a[0].maximum(b[0])).clamp_(min=0.0) * (
         a[3].minimum(b[3]) - a[1].maximum(b[1])
     ).clamp_(min=0.0)
@@ -24,19 +27,45 @@ def overlaps(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     return shared / (own + other - shared).clamp_(min=1e-9), shared / own.minimum(other).clamp_(min=1e-9)
 
 
-def suppress(boxes: Tensor, scores: Tensor, labels: Tensor, overlap: float) -> tuple[Tensor, Tensor]:
-    """Greedy suppression of boxes that come best first: the rows that stay, and their boxes.
+def _suppress_rows(boxes: Tensor, scores: Tensor, labels: Tensor, overlap: float) -> tuple[Tensor, Tensor]:
+    """For `[G, K]` boxes, best first in each row: which stay, and where to."""
+    union, smaller = overlaps(boxes, boxes)
+    same = labels[:, :, None] == labels[:, None]
+    beats = smaller.gt_(overlap).mul_(same).triu_(1)
+    # Each pass settles at least one more box, and usually a few passes settle all.
+    stays, before = torch.ones_like(scores[:, None]), torch.zeros_like(scores[:, None])
+    while not torch.equal(stays, before):
+        for _ in range(3):  # a test waits on the device
+            stays, before = (stays @ beats).eq_(0), stays
+    votes = (scores[:, None] - scores[:, :, None]).clamp_(-20.0, 0.0).mul_(3).exp_().mul_(union.gt_(0.55)).mul_(same)
+    return stays[:, 0] > 0, votes @ boxes / votes.sum(2, keepdim=True)
+
+
+def ranked(scores: Tensor, groups: Tensor) -> Tensor:
+    """The rows by group, and best first within each."""
+    order = scores.argsort(descending=True, stable=True)
+    return order[groups[order].argsort(stable=True)]
+
+
+def suppress(
+    boxes: Tensor, scores: Tensor, labels: Tensor, groups: Tensor, overlap: float, most: int
+) -> tuple[Tensor, Tensor]:
+    """Greedy suppression among the `most` best of each group, such as an image: the `ranked` rows, and their boxes.
 
     A box goes when a better one of its class, which stays, covers more than `overlap` of the smaller of the two.
     One that stays moves to the mean of its near copies, by score, which places it between strides and scales.
     """
-    union, smaller = overlaps(boxes, boxes)
-    same = labels[:, None] == labels
-    beats = ((smaller > overlap) & same).float().triu_(1)
-    # Each pass settles at least one more box, and usually a few passes settle all.
-    stays, before = torch.ones_like(scores), torch.zeros_like(scores)
-    while not torch.equal(stays, before):
-        stays, before = (stays @ beats == 0).float(), stays
-    rows = stays.nonzero()[:, 0]
-    votes = (3 * (scores - scores[rows, None]).clamp(max=0.0)).exp() * ((union[rows] > 0.55) & same[rows])
-    return rows, votes @ boxes / votes.sum(1, keepdim=True)
+    order = ranked(scores, groups)
+    if len(order) == 0:
+        return order, boxes
+    groups = groups[order]
+    ranks = torch.arange(len(order), device=order.device) - torch.searchsorted(groups, groups)
+    last: list[int] = torch.stack([groups[-1], ranks.max()]).tolist()
+    table = order.new_full([last[0] + 1, last[1] + 1], len(order)).index_put_([groups, ranks], order)[:, :most]
+    boxes, scores, labels = F.pad(boxes, [0, 0, 0, 1]), F.pad(scores, [0, 1]), F.pad(labels, [0, 1])  # an empty box
+    tiles = [
+        _suppress_rows(boxes[rows], scores[rows], labels[rows], overlap)
+        for rows in table.split(tile_rows(boxes, 4 * table.shape[1] * table.shape[1]))
+    ]
+    kept = (torch.cat([tile[0] for tile in tiles]) & (table < len(order))).flatten().nonzero()[:, 0]
+    return table.take(kept), torch.cat([tile[1] for tile in tiles]).flatten(0, 1)[kept]

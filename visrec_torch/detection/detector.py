@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from visrec_torch.detection.boxes import clipped, suppress
 from visrec_torch.detection.components import Components
-from visrec_torch.detection.pyramid import Pyramid, build_pyramid, locate, scales_between, to_input
+from visrec_torch.detection.pyramid import build_pyramid, locate, scales_between, to_input
 from visrec_torch.detection.templates import Bank, peak_offsets, peaks
 from visrec_torch.errors import InputError, check_positive
-from visrec_torch.features.images import Images, batches, is_empty
+from visrec_torch.features.images import Images, batches, by_size, is_empty
 from visrec_torch.tensors import hold
 
 
@@ -43,6 +43,7 @@ class BoxFinder(nn.Module):
         super().__init__()
         self.classes, self.overlap, self.floor = list(classes), float(overlap), float(floor)
         self.own_height = 0.0  # of its flattest window
+        self.most = 5000  # candidates in an image, since suppression compares all pairs
         hold(self, thresholds=thresholds)
 
     @torch.jit.unused
@@ -55,27 +56,33 @@ class BoxFinder(nn.Module):
             raise InputError(f"max_height, {max_height:g}, is below min_height, {min_height:g}.")
         self.min_height, self.max_height = (None if h is None else float(h) for h in (min_height, max_height))
 
-    def shortlist(self, boxes: Tensor, scores: Tensor, most: int) -> Tensor:
-        """The rows of the best boxes that have a wanted height. Suppression compares all pairs, so they are few."""
+    def wanted(self, boxes: Tensor, scores: Tensor) -> Tensor:
+        """The rows of the boxes that are above the floor, and of a height that is searched for."""
         heights, least, limit = boxes[:, 3] - boxes[:, 1], self.min_height, self.max_height
         wanted = (scores > self.floor) & (heights > (0.0 if least is None else least / 1.05))
-        wanted &= heights < (float("inf") if limit is None else limit * 1.05)
-        order = scores.masked_fill(~wanted, -float("inf")).argsort(descending=True, stable=True)
-        return order[: min(int(wanted.sum()), min(5000, most))]
+        wanted &= (heights < (float("inf") if limit is None else limit * 1.05)) & (boxes[:, 2] > boxes[:, 0])
+        return wanted.nonzero()[:, 0]
 
     def nothing(self) -> dict[str, Tensor]:
         none = self.thresholds.new_zeros(0)
-        return {"boxes": none.view(0, 4), "scores": none, "labels": none.long()}
+        return {"boxes": none.view(0, 4), "scores": none, "labels": none.long(), "images": none.long()}
 
-    def detect(self, batch: Tensor) -> list[dict[str, Tensor]]:
+    def detect(self, batch: Tensor) -> dict[str, Tensor]:
+        """The detections of all the images in one table, `ranked` by its column `images`."""
         raise NotImplementedError
 
     def forward(self, images: Images) -> list[dict[str, Tensor]]:
+        if is_empty(images):
+            return torch.jit.annotate(list[dict[str, Tensor]], [])
         found: list[dict[str, Tensor]] = []
-        if not is_empty(images):
-            for batch in batches(images, 150_000):
-                found += self.detect(batch)
-        return found
+        grouped, places = by_size(images)
+        for batch in batches(grouped, 150_000):
+            table = self.detect(batch)
+            starts = torch.searchsorted(table.pop("images"), torch.arange(len(batch) + 1, device=batch.device))
+            counts: list[int] = starts.diff().tolist()
+            columns = {key: value.split(counts) for key, value in table.items()}
+            found += [{key: parts[image] for key, parts in columns.items()} for image in range(len(batch))]
+        return [found[place] for place in places]
 
 
 class Detector(BoxFinder):
@@ -116,22 +123,23 @@ class Detector(BoxFinder):
             return [math.sqrt(largest * smallest)]
         return scales_between(largest / half, smallest * (1.0 if smallest == fitting else half), self.step)
 
-    def boxes_in(self, pyramid: Pyramid, scores: Tensor) -> dict[str, Tensor]:
-        """From one image's scores `[templates, rows, columns]`."""
-        templates, rows, columns = peaks(scores, self.floor).unbind(1)
-        levels, corners = locate(pyramid, self.scorer.stride, rows, columns)
-        if self.refine:
-            corners = corners + self.scorer.stride * peak_offsets(scores, templates, rows, columns)
-        boxes = to_input(pyramid, levels, corners, self.scorer.boxes[templates])
-        values = scores[templates, rows, columns]
-        order = self.shortlist(boxes, values, 300 + scores[0].numel() // 200)
-        values, labels = values[order], self.scorer.labels[templates[order]]
-        kept, boxes = suppress(clipped(boxes[order], pyramid.size), values, labels, self.overlap)
-        return {"boxes": boxes, "scores": values[kept], "labels": labels[kept]}
-
-    def detect(self, batch: Tensor) -> list[dict[str, Tensor]]:
+    def detect(self, batch: Tensor) -> dict[str, Tensor]:
         scales = self.scales(batch.shape[2], batch.shape[3])
         if len(scales) == 0:
-            return [self.nothing() for _ in range(batch.shape[0])]
+            return self.nothing()
         pyramid = build_pyramid(batch, scales, self.pad)
-        return [self.boxes_in(pyramid, scores) for scores in self.scorer(pyramid).unbind()]
+        maps = self.scorer(pyramid)
+        planes, count = maps.flatten(0, 1), maps.shape[1]
+        plane, rows, columns = peaks(planes, self.floor).unbind(1)
+        levels, corners = locate(pyramid, self.scorer.stride, rows, columns)
+        if self.refine:
+            corners = corners + self.scorer.stride * peak_offsets(planes, plane, rows, columns)
+        boxes, scores = (
+            to_input(pyramid, levels, corners, self.scorer.boxes[plane % count]),
+            planes[plane, rows, columns],
+        )
+        wanted = self.wanted(boxes, scores)
+        scores, images, labels = scores[wanted], plane[wanted] // count, self.scorer.labels[plane[wanted] % count]
+        most = min(self.most, 300 + planes[0].numel() // 200)
+        kept, boxes = suppress(clipped(boxes[wanted], pyramid.size), scores, labels, images, self.overlap, most)
+        return {"boxes": boxes, "scores": scores[kept], "labels": labels[kept], "images": images[kept]}

@@ -22,17 +22,33 @@ def _stack(images: list[Tensor]) -> Tensor:
     return torch.stack(images)
 
 
+def _room(like: Tensor, pixels: int) -> int:
+    """A CPU batch should stay in cache, and a GPU batch should hide its launches."""
+    return pixels if like.is_cpu else 128 * pixels
+
+
+def by_size(images: Images) -> tuple[Images, list[int]]:
+    """The images with those of one size together, so that they batch, and each one's place among those."""
+    if isinstance(images, Tensor):
+        return images, list(range(images.shape[0]))
+    keys = sorted([(image.shape[1], image.shape[2], number) for number, image in enumerate(images)])
+    places = [0] * len(keys)
+    for place, key in enumerate(keys):
+        places[key[2]] = place
+    return [images[key[2]] for key in keys], places
+
+
 def batches(images: Images, pixels: int = 500_000) -> list[Tensor]:
     """The images in order as `[n, C, H, W]` tensors. Neighbours of one size share one, up to `pixels`."""
     if isinstance(images, Tensor):
-        if exporting() or not images.is_cpu:
+        if exporting():
             return [images]
-        return list(images.split(max(1, pixels // max(1, images.shape[2] * images.shape[3]))))
+        return list(images.split(max(1, _room(images, pixels) // max(1, images.shape[2] * images.shape[3]))))
     stacks: list[Tensor] = []
     start = 0
     for end in range(1, len(images) + 1):
         first = images[start]
-        full = (end - start + 1) * first.shape[-1] * first.shape[-2] > (pixels if first.is_cpu else 128 * pixels)
+        full = (end - start + 1) * first.shape[-1] * first.shape[-2] > _room(first, pixels)
         if end == len(images) or full or images[end].shape != first.shape:
             stacks.append(first[None] if end - start == 1 else _stack(images[start:end]))
             start = end

@@ -106,10 +106,14 @@ def fit_context(detector: PartDetector, measured: Measured, rule: str) -> Tensor
     count, device = len(detector.classes), detector.thresholds.device
     context = torch.zeros(count, count)
     scenes = [(scene, found) for scene, found in measured.found if count > 1 and not scene.crop]
-    presences = [detector.presence({key: value.to(device) for key, value in found.items()}) for _, found in scenes]
-    for label, name in enumerate(detector.classes if scenes else ()):
+    if not scenes:
+        return context.to(device)
+    every = {key: torch.cat([found[key] for _, found in scenes]) for key in ("scores", "labels")}
+    every["images"] = torch.repeat_interleave(torch.tensor([len(found["scores"]) for _, found in scenes]))
+    presences = detector.presence({key: value.to(device) for key, value in every.items()}, len(scenes)).cpu()
+    for label, name in enumerate(detector.classes):
         rows, others = [], torch.arange(count) != label
-        for (scene, found), presence in zip(scenes, torch.stack(presences).cpu(), strict=True):
+        for (scene, found), presence in zip(scenes, presences, strict=True):
             own, truth = found["labels"] == label, scene.only({name})
             hits = match(found["boxes"][own], truth.boxes, truth.difficult, rule)[0]
             rows.append(

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from visrec_torch.detection.boxes import clipped, suppress
+from visrec_torch.detection.boxes import clipped, ranked, suppress
 from visrec_torch.detection.detector import BoxFinder
 from visrec_torch.detection.parts.maps import CellMaps, build_maps, last_step, step_at
 from visrec_torch.detection.parts.model import PartModel, best_windows
@@ -126,35 +126,36 @@ class PartDetector(BoxFinder):
             own["scores"] = (own["scores"] - self.view_cost).masked_fill(outside, -float("inf"))
             found[label] = {key: torch.cat([found[label][key], value], 1) for key, value in own.items()}
 
-    def settle(self, found: list[dict[str, Tensor]], image: int, size: Tensor) -> dict[str, Tensor]:
-        """One image's candidates, suppressed within each class, rescored by context and sorted."""
-        kept: list[dict[str, Tensor]] = []
-        for label, own in enumerate(found):
-            boxes, scores = clipped(own["boxes"][image], size), own["scores"][image]
-            rows = self.shortlist(boxes, scores.masked_fill(boxes[:, 2] <= boxes[:, 0], self.floor), len(scores))
-            stays, boxes = suppress(boxes[rows], scores[rows], torch.zeros_like(rows), self.overlap)
-            kept.append({key: value[image][rows[stays]] for key, value in own.items()})
-            kept[-1]["boxes"], kept[-1]["labels"] = boxes, torch.full_like(stays, label)
-        every = {key: torch.cat([own[key] for own in kept]) for key in kept[0]}
-        every["scores"] += (self.context @ self.presence(every))[every["labels"]]
-        order = every["scores"].argsort(descending=True, stable=True)
-        return {key: value[order] for key, value in every.items()}
+    def _suppressed(self, found: list[dict[str, Tensor]], size: Tensor) -> dict[str, Tensor]:
+        """Every class's candidates as one table, of those that stay."""
+        table = {key: torch.cat([own[key] for own in found], 1) for key in found[0]}
+        labels = torch.cat([torch.full_like(own["scores"], label) for label, own in enumerate(found)], 1).long()
+        table["images"] = torch.arange(len(labels), device=labels.device)[:, None].expand_as(labels)
+        table["boxes"], table["labels"] = clipped(table["boxes"], size), labels
+        rows = self.wanted(table["boxes"].flatten(0, 1), table["scores"].flatten())
+        table = {key: value.flatten(0, 1)[rows] for key, value in table.items()}
+        groups = table["images"] * len(found) + table["labels"]
+        rows, boxes = suppress(table["boxes"], table["scores"], groups, groups, self.overlap, self.most)
+        return {key: boxes if key == "boxes" else value[rows] for key, value in table.items()}
 
-    def presence(self, found: dict[str, Tensor]) -> Tensor:
-        """For each class, from 0 to 1, how sure its best detection is."""
-        best = torch.full_like(self.thresholds, self.floor).scatter_reduce(0, found["labels"], found["scores"], "amax")
-        return (2 * best).sigmoid()
+    def presence(self, table: dict[str, Tensor], count: int) -> Tensor:
+        """`[images, classes]`, from 0 to 1: how sure each class's best detection is."""
+        best = self.thresholds.new_full([count * len(self.classes)], self.floor)
+        best.scatter_reduce_(0, table["images"] * len(self.classes) + table["labels"], table["scores"], "amax")
+        return (2 * best).sigmoid().view(count, -1)
 
-    def detect(self, batch: Tensor) -> list[dict[str, Tensor]]:
+    def detect(self, batch: Tensor) -> dict[str, Tensor]:
         found = self.candidates(batch, self.levels)
         if len(found) == 0:
-            empty = [self.nothing() for _ in range(batch.shape[0])]
-            for own in empty:
-                if self.parts:
-                    own["parts"] = own["boxes"][:, None]
+            empty = self.nothing()
+            if self.parts:
+                empty["parts"] = empty["boxes"][:, None]
             return empty
         size = torch.tensor([batch.shape[3], batch.shape[2]], device=batch.device).float()
         if self.viewpoints:
             for view in self.views:
                 self._add_view(found, batch, size, view[0], view[1])
-        return [self.settle(found, image, size) for image in range(batch.shape[0])]
+        table = self._suppressed(found, size)
+        table["scores"] += (self.presence(table, len(batch)) @ self.context.T)[table["images"], table["labels"]]
+        order = ranked(table["scores"], table["images"])
+        return {key: value[order] for key, value in table.items()}

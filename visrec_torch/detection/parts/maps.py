@@ -116,7 +116,7 @@ def lay_out(maps: CellMaps, skipped: int, gap: list[int]) -> Tensor:
 
 
 def sheet(cells: Tensor, grids: Tensor, layout: Tensor, zoom: int) -> Tensor:
-    """`[N, C, rows, columns]` from a table `[N, rows, C]`: a layout's root cells or, at a `zoom` of 2, its part cells."""
+    """`[N, C, rows, columns]` from a table `[N, rows, C]`: a layout's root cells, or at `zoom` 2 its part cells."""
     own = grids[zoom - 1].index_select(0, layout[0].flatten()).view(layout.shape[1], -1, 4)
     rows = patch_rows(own, zoom * layout[1], zoom * layout[2], zoom, zoom).transpose(1, 2).flatten()
     starts = cells.shape[1] * torch.arange(cells.shape[0], device=rows.device)
