@@ -1,28 +1,29 @@
 """Whole commands, start-up included and with no cached feature, beside scripts that do the same work with peers."""
 
 import json
-import os
-import subprocess
-import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from timing import best_time, report, run_cases
+import inputs
+from timing import command, existing, race, report, run_cases
+
+from visrec_torch.data.images import to_pil
 
 HERE = Path(__file__).parent
 
 
 def compare(experiment, kind, root, script, metric, args):
-    def python(*words):
-        environment = os.environ | {"VISREC_CACHE": folder}
-        return subprocess.run([sys.executable, *words], capture_output=True, text=True, check=True, env=environment)
+    def train():
+        with tempfile.TemporaryDirectory() as folder:
+            words = f"experiment={experiment}", f"data={kind}", f"data.root={root}", f"output_dir={folder}/run"
+            done = command(HERE.parent / "train.py", *words, f"trainer.accelerator={args.device}", VISREC_CACHE=folder)
+            done.output = json.loads(Path(folder, "run", "metrics.json").read_text())[metric]
+        return done
 
-    with tempfile.TemporaryDirectory() as folder:
-        words = f"experiment={experiment}", f"data={kind}", f"data.root={root}", f"trainer.accelerator={args.device}"
-        ours, _ = best_time(lambda: python(HERE.parent / "train.py", *words, f"output_dir={folder}/run"), repeats=1)
-        theirs, done = best_time(lambda: python(HERE / "peers" / script, root), repeats=1)
-        figure = json.loads(Path(folder, "run", "metrics.json").read_text())[metric]
-    report(experiment, ours, {"script": theirs}, f"{metric} {figure:.4f}, the script's {done.stdout.strip()}")
+    ours, theirs = race(train, partial(command, HERE / "peers" / script, existing(root)), repeats=2, patience=60)
+    note = f"{metric} {ours.result.output:.4f}, the script's {theirs.result.output.strip()}"
+    report(f"train {experiment}, {root.name}", ours, {"a script of peers": theirs.seconds}, 2, note, "command")
 
 
 def gender(args):
@@ -33,5 +34,13 @@ def classify(args):
     compare("classify", "folder", args.data / "caltech-12", "classify.py", "accuracy", args)
 
 
+def start(args):
+    with tempfile.TemporaryDirectory() as folder:
+        to_pil(inputs.pictures(args.seed, 1, 96, 96)[0]).save(f"{folder}/picture.jpg")
+        jobs = partial(command, "visrec", "predict", "person", folder), partial(command, "-c", "import torch")
+        ours, bare = race(*jobs, patience=20)
+    report("predict, one small image", ours, {"import torch": bare.seconds}, 1 / 1.2, interface="command")
+
+
 if __name__ == "__main__":
-    run_cases(__doc__, gender, classify)
+    run_cases(__doc__, start, classify, gender)

@@ -1,84 +1,114 @@
-"""A person detector, trained on INRIA, beside OpenCV's HOG detector on images from elsewhere."""
+"""Detectors beside OpenCV's HOG and FFLD2, and against their own exact mode.
 
-from functools import cache, partial
-from itertools import islice
+FFLD2 is skipped unless the variable FFLD2 names its `test` program, and FFLD2_MODEL a 2D car model of its own.
+"""
+
+import os
+import re
+import subprocess
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from unittest.mock import patch
 
 import cv2
-import numpy as np
+import inputs
 import torch
-from timing import best_time, report, run_cases
+import trained
+from timing import Missing, Timed, race, report, run_cases
 
 import visrec_torch
-from visrec_torch.data.annotations import read_voc
-from visrec_torch.data.video import read_frames
-from visrec_torch.metrics import AveragePrecision
+from visrec_torch.data.images import to_pil
 
 PEER = cv2.HOGDescriptor()
 PEER.setSVMDetector(cv2.HOGDescriptor_getDefaultPeopleDetector())
 
 
-@cache
-def trained(data):
-    """The run is kept under outputs/, so that only the first benchmark pays for it."""
-    return visrec_torch.train("hog_detector", "inria", data / "INRIAPerson").output_dir
-
-
-def opencv(image, zoom):
-    """With a low threshold and boxes cut down to the person, both of which raise its AP."""
-    array = cv2.resize(image.permute(1, 2, 0).numpy(), None, fx=zoom, fy=zoom)
-    if array.shape[0] < 128 or array.shape[1] < 64:
-        return {"boxes": torch.zeros(0, 4), "scores": torch.zeros(0)}
-    windows, scores = PEER.detectMultiScale(array, -0.5, (8, 8), (16, 16), 1.05)
-    x, y, width, height = torch.tensor(np.array(windows)).view(-1, 4).T / zoom
-    boxes = torch.stack([x + width * 0.1875, y + height / 8, x + width * 0.8125, y + height * 0.875], 1)
-    return {"boxes": boxes, "scores": torch.tensor(np.array(scores)).flatten().float()}
-
-
-def pets(data):
-    truth = np.loadtxt(data / "pets2009-s2l1" / "gt.txt", delimiter=",")
-    for frame, image in islice(read_frames(data / "pets2009-s2l1" / "vtest.avi"), 0, None, 20):
-        rows = torch.tensor(truth[truth[:, 0] == frame.number + 1]).float()
-        boxes = torch.cat([rows[:, 2:4], rows[:, 2:4] + rows[:, 4:6]], 1) - 1
-        yield image, {"boxes": boxes, "difficult": rows[:, 6] == 0}
-
-
-def accuracy(args):
-    voc = read_voc(args.data / "VOC2007").select(["person"]).test
-    sets = {
-        "PETS, every 20th frame": (list(pets(args.data)), 48),
-        "VOC people": ([(scene.load(), {"boxes": scene.boxes, "difficult": scene.difficult}) for scene in voc], 96),
-    }
-    for name, (scenes, height) in sets.items():
-        model = visrec_torch.load(trained(args.data), min_height=height).to(args.device)
-        ours, theirs = AveragePrecision(), AveragePrecision()
-        for image, truth in scenes:
-            ours.update({key: value.cpu() for key, value in model([image.to(args.device)])[0].items()}, truth)
-            theirs.update(opencv(image, 96 / height), truth)
-        print(f"AP on {name}: ours {ours.compute():.3f}, OpenCV {theirs.compute():.3f}")
+def beside_opencv(name, model, images, zoom, floor, args):
+    arrays = [cv2.resize(image.permute(1, 2, 0).numpy(), None, fx=zoom, fy=zoom) for image in images]
+    images = [image.to(args.device) for image in images]
+    *ours, theirs = race(
+        partial(model.to(args.device), images),
+        partial(torch.jit.script(model), images),
+        lambda: [PEER.detectMultiScale(array, winStride=(8, 8), scale=1.05) for array in arrays],
+        repeats=20,
+    )
+    for interface, own in zip(("Python", "TorchScript"), ours, strict=True):
+        report(name, own, {"OpenCV": theirs.seconds}, floor, interface=interface)
 
 
 def scan(args):
-    model = visrec_torch.load(trained(args.data), min_height=96).to(args.device)
-    frame = next(pets(args.data))[0]
-    for size in ((480, 640), (240, 320), (1440, 1920)):
-        array = cv2.resize(frame.permute(1, 2, 0).numpy(), size[::-1])
-        images = [torch.from_numpy(array).permute(2, 0, 1).to(args.device)] * (1 if args.device == "cpu" else 32)
-        theirs = best_time(partial(PEER.detectMultiScale, array, winStride=(8, 8), scale=1.05), 20, 3)[0]
-        for name, module in (("module", model), ("TorchScript", torch.jit.script(model))):
-            ours = best_time(partial(module, images), 20, 3)[0] / len(images)
-            report(f"scan {size[1]} × {size[0]}, {name}", ours, {"OpenCV": theirs})
+    model = visrec_torch.load(trained.pedestrians(args.data).output_dir, min_height=96)
+    for height, width in ((240, 320), (480, 640), (1440, 1920)):
+        beside_opencv(f"HOG scan, {width} × {height}", model, inputs.pictures(args.seed, 1, height, width), 1, 1, args)
 
 
 def self_trained(args):
-    """On PETS, against OpenCV on frames enlarged twice, which it needs to find these people."""
-    root, frames = args.data / "pets2009-s2l1", {"data.train_frames": [1, 399]}
-    run = visrec_torch.train("self_training", "video", root / "vtest.avi", **frames, **{"data.labels": root / "gt.txt"})
-    images = [image for image, _ in pets(args.data)][20::4]
-    arrays = [cv2.resize(image.permute(1, 2, 0).numpy(), None, fx=2, fy=2) for image in images]
-    theirs = best_time(lambda: [PEER.detectMultiScale(array, winStride=(8, 8), scale=1.05) for array in arrays])[0]
-    ours = best_time(partial(run.model.to(args.device), [image.to(args.device) for image in images]))[0]
-    report("self-trained, five frames", ours, {"OpenCV": theirs}, f"AP {run.metrics['ap']:.3f}")
+    """OpenCV gets frames enlarged twice, which it needs to find these people."""
+    frames = [image for image, _ in trained.pets(args.data)][21::4]
+    beside_opencv("self-trained, five PETS frames", trained.self_trained(args.data).model, frames, 2, 2, args)
+
+
+def ffld2_seconds(path):
+    """By its own clock, for features and detection, without its start-up and its transform of the filters."""
+    words = [os.environ["FFLD2"], "-m", os.environ["FFLD2_MODEL"], "--interval", "5", path.resolve()]
+    threads = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
+    done = subprocess.run(words, capture_output=True, text=True, env=os.environ | threads, cwd=tempfile.gettempdir())
+    return sum(map(int, re.findall(r"Computed .* in (\d+) ms", done.stdout))) / 1000
+
+
+def parts(args):
+    if "FFLD2" not in os.environ:
+        raise Missing("FFLD2")
+    model = visrec_torch.load("car").to(args.device)
+
+    def compare(name, paths, floor):
+        images = [visrec_torch.read_image(path).to(args.device) for path in paths]
+        ours = race(partial(model, images), partial(torch.jit.script(model), images), repeats=5)
+        theirs = sum(min(ffld2_seconds(path) for _ in range(3)) for path in paths)
+        for interface, own in zip(("Python", "TorchScript"), ours, strict=True):
+            report(f"part model, {name}", own, {"FFLD2": theirs}, floor, interface=interface)
+
+    with tempfile.TemporaryDirectory() as folder:
+        for height, width in ((240, 320), (760, 1012)):
+            to_pil(inputs.pictures(args.seed, 1, height, width)[0]).save(Path(folder, "picture.jpg"))
+            compare(f"{width} × {height}", [Path(folder, "picture.jpg")], 1)
+    compare("ten VOC images", [scene.source for scene in trained.voc(args.data, "car").test[-10:]], 1.5)
+
+
+def views(args):
+    images = [image.to(args.device) for image in inputs.pictures(args.seed, 3, 375, 500)]
+    models = (visrec_torch.load("car", **{key: True}).to(args.device) for key in ("viewpoints", "exact"))
+    viewed, exact = race(*(partial(model, images) for model in models))
+    report("part model with views, 500 × 375", viewed, {"exact, no views": exact.seconds}, 1 / 7)
+
+
+def part_training(args):
+    """From an empty cache, with validation, and without the test."""
+    from visrec_torch.tasks.part_models import PartTask
+
+    real, spent, scenes = PartTask.run_round, [], trained.voc(args.data, "car").train
+
+    def timed(task, number):
+        start, result = time.perf_counter(), real(task, number)
+        spent.append(time.perf_counter() - start)
+        return result
+
+    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, VISREC_CACHE=folder):
+        options = {"data.classes": ["car"], "trainer.accelerator": args.device, "output_dir": folder}
+        with patch.object(PartTask, "run_round", timed):
+            ours = Timed(partial(trained.run_of, "dpm", "voc", args.data / "VOC2007", **options))
+        ours.times, model = [sum(spent[:-1])], visrec_torch.load(folder, exact=True).to(args.device)
+        exact = Timed(partial(model, [scene.load().to(args.device) for scene in scenes]))
+        report(
+            "dpm training, 180 images",
+            ours,
+            {"an exact pass": exact.seconds},
+            0.5,
+            f"AP {ours.result.metrics['ap']:.3f}",
+        )
 
 
 if __name__ == "__main__":
-    run_cases(__doc__, scan, accuracy, self_trained)
+    run_cases(__doc__, scan, self_trained, parts, views, part_training)

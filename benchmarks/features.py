@@ -3,10 +3,11 @@
 from functools import partial
 
 import cv2
+import inputs
 import numpy as np
 import torch
 from sklearn.metrics.pairwise import chi2_kernel
-from timing import best_time, report, run_cases
+from timing import existing, race, report, run_cases
 
 from visrec_torch import features, kernels, read_image
 from visrec_torch.files import find_images
@@ -17,90 +18,71 @@ def grey_array(image):
     return cv2.cvtColor(image.permute(1, 2, 0).numpy(), cv2.COLOR_RGB2GRAY)
 
 
-def correct_matches(first, second, homography):
-    """Those that pass the ratio test at 0.8 and land within 3 pixels."""
-    distances, nearest = torch.cdist(first[1], second[1]).topk(2, largest=False)
-    expected = cv2.perspectiveTransform(first[0][None, :, :2].numpy().copy(), homography)[0]
-    close = np.linalg.norm(expected - second[0][nearest[:, 0], :2].numpy(), axis=1) < 3
-    return int((close & (distances[:, 0] < 0.8 * distances[:, 1]).numpy()).sum())
+def both_ways(name, module, argument, peer, floor, note=""):
+    """A module and its TorchScript, against a peer's name and job."""
+    *ours, theirs = race(partial(module, *argument), partial(torch.jit.script(module), *argument), peer[1])
+    for interface, own in zip(("Python", "TorchScript"), ours, strict=True):
+        report(name, own, {peer[0]: theirs.seconds}, floor, note, interface)
+
+
+def image_sets(args):
+    yield "320 × 240", inputs.pictures(args.seed, 4, 240, 320)
+    yield "1012 × 760", inputs.pictures(args.seed, 2, 760, 1012)
+    yield "small photos", [read_image(path) for path in find_images(existing(args.data / "caltech-12"))[5::40]]
 
 
 def sift(args):
-    paths, module, peer = find_images(args.data / "graf"), features.SIFT().to(args.device), cv2.SIFT_create()
-    photos = find_images(args.data / "caltech-12")[1::12]
-    for name, files in (("71 small photos", photos), ("graf", paths)):
-        images = [read_image(path) for path in files]
+    module, peer = features.SIFT().to(args.device), cv2.SIFT_create()
+    for name, images in image_sets(args):
         arrays, images = [grey_array(image) for image in images], [image.to(args.device) for image in images]
-        seconds, ours = best_time(partial(module, images))
-        other, theirs = best_time(lambda arrays=arrays: [peer.detectAndCompute(array, None) for array in arrays])
-        counts = sum(len(one["keypoints"]) for one in ours), sum(len(one[0]) for one in theirs)
-        report(f"SIFT, {name}", seconds, {"OpenCV": other}, f"keypoints {counts}")
-    ours = [(one["keypoints"].cpu(), one["descriptors"].cpu()) for one in ours]
-    theirs = [(torch.tensor([point.pt for point in points]), torch.from_numpy(values)) for points, values in theirs]
-    homographies = [np.loadtxt(path) for path in sorted((args.data / "graf").glob("H1to*"))]
-    for name, found in (("ours", ours), ("OpenCV", theirs)):
-        print(
-            name, "correct:", [correct_matches(found[0], *view) for view in zip(found[1:], homographies, strict=True)]
-        )
+
+        def opencv(arrays=arrays):
+            return [peer.detectAndCompute(array, None) for array in arrays]
+
+        counts = sum(len(one["keypoints"]) for one in module(images)), sum(len(one[0]) for one in opencv())
+        both_ways(f"SIFT, {name}", module, [images], ("OpenCV", opencv), 1 / 3, f"keypoints {counts}")
 
 
 def dense(args):
     module, peer = features.DenseSIFT(step=4, size=16).to(args.device), cv2.SIFT_create()
-    for name, files in (
-        ("small", find_images(args.data / "caltech-12")[::40]),
-        ("graf", find_images(args.data / "graf")[:2]),
-    ):
-        images = [read_image(path) for path in files]
-        seconds, ours = best_time(partial(module, [image.to(args.device) for image in images]))
-        grids = [[cv2.KeyPoint(x, y, 16 / 6, 0) for x, y, _, _ in one["keypoints"].tolist()] for one in ours]
-        pairs = list(zip(map(grey_array, images), grids, strict=True))
-        report(
-            f"dense SIFT, {name}",
-            seconds,
-            {"OpenCV": best_time(lambda pairs=pairs: [peer.compute(*pair) for pair in pairs])[0]},
-        )
+    for name, images in image_sets(args):
+        arrays, images = [grey_array(image) for image in images], [image.to(args.device) for image in images]
+        grids = [[cv2.KeyPoint(x, y, 16 / 6, 0) for x, y, _, _ in one["keypoints"].tolist()] for one in module(images)]
+        opencv = partial(lambda arrays, grids: list(map(peer.compute, arrays, grids)), arrays, grids)
+        both_ways(f"dense SIFT, {name}", module, [images], ("OpenCV", opencv), 2)
 
 
 def clustering(args):
     """Ours gets the fewest iterations that reach the objective of faiss's default 25."""
     import faiss
 
-    images = [read_image(path) for path in find_images(args.data / "caltech-12")[1::6]]
-    points = torch.cat([one["descriptors"] for one in features.DenseSIFT(8, 16, root=True)(images)])[:100_000]
-    for count in (1000, 100):
-        rows = points[:: len(points) // (100 * count)]
-        peer = faiss.Kmeans(128, count)
-        theirs, _ = best_time(partial(peer.train, rows.contiguous().numpy()))
-        goal = float(torch.cdist(rows, torch.from_numpy(peer.centroids)).amin(1).square().sum())
-        for iterations in range(8, 60, 2):
-            job = partial(kmeans, rows.to(args.device), count, iterations=iterations)
-            ours, centres = best_time(lambda job=job: job(generator=torch.Generator().manual_seed(0)), repeats=2)
-            if (ratio := float(torch.cdist(rows, centres.cpu()).amin(1).square().sum()) / goal) <= 1:
-                break
+    def objective(rows, centres):
+        return float(torch.cdist(rows, centres.cpu()).amin(1).square().sum())
+
+    def ours(rows, count, iterations):
+        return kmeans(rows.to(args.device), count, torch.Generator().manual_seed(0), iterations)
+
+    found = features.DenseSIFT(8, 16, root=True)(inputs.pictures(args.seed, 22, 480, 640))
+    points = torch.cat([one["descriptors"] for one in found])
+    for count in (100, 1000):
+        rows, peer = points[:: len(points) // (100 * count)].contiguous(), faiss.Kmeans(128, count)
+        peer.train(rows.numpy())
+        goal = objective(rows, torch.from_numpy(peer.centroids))
+        iterations = next(n for n in range(8, 200, 2) if objective(rows, ours(rows, count, n)) <= goal)
+        own, theirs = race(partial(ours, rows, count, iterations), partial(peer.train, rows.numpy()))
         report(
-            f"k-means, {len(rows)} × 128, k={count}",
-            ours,
-            {"faiss": theirs},
-            f"objective × {ratio:.4f}, {iterations} iterations",
+            f"k-means, {len(rows)} × 128, k={count}", own, {"faiss": theirs.seconds}, 0.8, f"{iterations} iterations"
         )
 
 
 def chi_squared(args):
-    for name, rows, bins, counts in (
-        ("bags", 1000, 1000, 600),
-        ("colours", 2000, 256, 50_000),
-        ("few", 100, 1000, 600),
-    ):
-        rng = np.random.default_rng(0)
-        x = (rng.multinomial(counts, rng.dirichlet(np.ones(bins), rows)) / counts).astype(np.float32)
-        theirs, expected = best_time(partial(chi2_kernel, x))
-        ours, values = best_time(partial(kernels.ChiSquared(), *[torch.from_numpy(x).to(args.device)] * 2))
-        report(
-            f"χ², {name}, {rows} × {bins}",
-            ours,
-            {"scikit-learn": theirs},
-            f"off by {np.abs(values.cpu().numpy() - expected).max():.0e}",
-        )
+    rng = np.random.default_rng(args.seed)
+    for name, bins, counts in (("bags", 1000, 600), ("colours", 256, 50_000)):
+        for rows in (150, 1500):
+            x = (rng.multinomial(counts, rng.dirichlet(np.ones(bins), rows)) / counts).astype(np.float32)
+            pair, kernel = [torch.from_numpy(x).to(args.device)] * 2, kernels.ChiSquared()
+            note = f"off by {np.abs(kernel(*pair)[:50].cpu().numpy() - chi2_kernel(x[:50], x)).max():.0e}"
+            both_ways(f"χ², {rows} {name}", kernel, pair, ("scikit-learn", partial(chi2_kernel, x)), 5, note)
 
 
 if __name__ == "__main__":

@@ -2,13 +2,12 @@
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
-from timing import best_time, run_cases
+from timing import Timed, command, existing, run_cases
 
 from visrec_torch import processes
 from visrec_torch.data.public_scenes import read_inria
@@ -25,16 +24,15 @@ def time_mining(root):
         for seed in range(2):
             examples.mine(empty[::4], 96, seed)
             examples.fit(0.01, 2)
-        seconds = best_time(partial(examples.mine, empty, 96, 2, 1), 1)[0]
+        seconds = Timed(partial(examples.mine, empty, 96, 2, 1)).seconds
     if processes.rank() == 0:
         print(seconds)
 
 
 def mining(args):
     def seconds(count):
-        torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=localhost"]
-        command = [*torchrun, f"--nproc-per-node={count}", __file__, args.data / "INRIAPerson"]
-        return float(subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, capture_output=True).stdout)
+        torchrun = "-m", "torch.distributed.run", "--standalone", "--local-addr=localhost", f"--nproc-per-node={count}"
+        return float(command(*torchrun, __file__, existing(args.data / "INRIAPerson"), OMP_NUM_THREADS="1").output)
 
     one, two = seconds(1), seconds(2)
     print(f"A mining round takes {one:.1f} s in one process and {two:.1f} s in two: {one / two:.2f}×.")
@@ -51,8 +49,7 @@ def agreement(args):
                     f"data.root={args.data / root}",
                     f"output_dir={folder}",
                 )
-                command = [Path(sys.executable).with_name("visrec"), "train", *words, f"trainer.devices={count}"]
-                subprocess.run(command, capture_output=True, check=True)
+                command("visrec", "train", *words, f"trainer.devices={count}")
                 found.append(json.loads(Path(folder, "metrics.json").read_text()))
         worst = max(found[0], key=lambda key: abs(found[0][key] - found[1][key]))
         print(

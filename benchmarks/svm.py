@@ -1,56 +1,44 @@
 """The SVM estimators beside scikit-learn and scikit-learn-intelex, at the same tolerance."""
 
-import resource
 import warnings
 from functools import partial
 from importlib.util import find_spec
 
+import inputs
 import numpy as np
 import scipy.sparse
 import sklearn.svm
-import svm_sets
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV
-from timing import best_time, report, run_cases
+from timing import race, report, run_cases
 
 from visrec_torch.sklearn import SVC, SVCCV, LinearSVC
 
 
-def peers():
+def peers(quickest=False):
+    """scikit-learn comes last. A job on which it takes minutes asks for the `quickest` alone."""
     if not find_spec("sklearnex"):
         return {"scikit-learn": sklearn.svm.SVC}
     import sklearnex.svm
 
-    return {"intelex": sklearnex.svm.SVC, "scikit-learn": sklearn.svm.SVC}
+    return {"intelex": sklearnex.svm.SVC} | ({} if quickest else {"scikit-learn": sklearn.svm.SVC})
 
 
 def grid(args):
-    x, y = svm_sets.faces(args.data)
     costs, gammas = [0.1, 0.3, 1, 3, 10, 100], [0.0125, 0.025, 0.05, 0.1, 0.2]
-    name, peer = next(iter(peers().items()))
-    for scoring in ("accuracy", "roc_auc"):
+    ((name, peer),) = peers(quickest=True).items()
+
+    def compare(title, x, y, scoring, floor):
         search = SVCCV(Cs=costs, gammas=gammas, cv=5, scoring=scoring, device=args.device)
-        ours, _ = best_time(partial(search.fit, x, y))
         other = GridSearchCV(peer(), {"C": costs, "gamma": gammas}, cv=5, scoring=scoring)
-        theirs, _ = best_time(partial(other.fit, x, y))
-        report(
-            f"SVCCV, {scoring}",
-            ours,
-            {name: theirs},
-            f"best {search.best_score_:.4f}, {other.best_score_:.4f}",
-        )
+        ours, theirs = race(partial(search.fit, x, y), partial(other.fit, x, y))
+        note = f"best {search.best_score_:.4f}, {other.best_score_:.4f}"
+        report(f"SVCCV, {title}, {scoring}", ours, {name: theirs.seconds}, floor, note)
 
-
-def coil(args):
-    x, y, test = svm_sets.coil(args.data)
-    ours = SVC(kernel="linear", C=10, device=args.device)
-    others = {name: peer(kernel="linear", C=10) for name, peer in peers().items()}
-    fits = {name: best_time(partial(other.fit, x, y))[0] for name, other in others.items()}
-    report("COIL fit", best_time(partial(ours.fit, x, y))[0], fits)
-    answers = {name: best_time(partial(other.predict, test)) for name, other in others.items()}
-    seconds, predicted = best_time(partial(ours.predict, test))
-    agreement = np.mean(predicted == answers["scikit-learn"][1])
-    report("COIL predict", seconds, {name: time for name, (time, _) in answers.items()}, f"agree {agreement:.4f}")
+    for rows in (300, 3000):
+        compare(f"{rows} × 20", *inputs.clusters(args.seed, rows, 20), "accuracy", 1)
+    for scoring in ("accuracy", "roc_auc"):
+        compare("1,755 faces", *inputs.faces(args.data), scoring, 10)
 
 
 def dual_objective(model):
@@ -60,74 +48,72 @@ def dual_objective(model):
     return np.abs(beta).sum() - quadratic / 2
 
 
-def rbf_case(name, x, y, args, **settings):
-    model = SVC(**settings, device=args.device)
-    ours, _ = best_time(partial(model.fit, x, y))
-    others = {peer_name: peer(**settings, cache_size=1024) for peer_name, peer in peers().items()}
-    theirs = {peer: best_time(partial(other.fit, x, y))[0] for peer, other in others.items()}
-    reference = others["scikit-learn"]
-    if len(model.classes_) == 2:
-        gap = np.abs(model.decision_function(x[:300]) - reference.decision_function(x[:300])).max()
-        note = f"objective off by {abs(dual_objective(model) / dual_objective(reference) - 1):.0e}, values by {gap:.4f}"
-    else:
-        note = f"agree {np.mean(model.predict(x[:2000]) == reference.predict(x[:2000])):.4f}"
-    report(f"RBF {name}", ours, theirs, note)
+def kernel_case(name, x, y, args, test=None, floors=(1, 1), quickest=False, **settings):
+    others = {key: peer(**settings, cache_size=1024) for key, peer in peers(quickest).items()}
+    models, test = [SVC(**settings, device=args.device), *others.values()], x[:2000] if test is None else test
+    fits = race(*(partial(model.fit, x, y) for model in models))
+    answers = race(*(partial(model.predict, test) for model in models))
+    note = f"agree {np.mean(answers[0].result == answers[-1].result):.4f}"
+    if len(models[0].classes_) == 2 and "kernel" not in settings:
+        note += f", objective off by {abs(dual_objective(models[0]) / dual_objective(models[-1]) - 1):.0e}"
+    for step, (ours, *theirs), floor in zip(("fit", "predict"), (fits, answers), floors, strict=True):
+        report(f"SVC {step}, {name}", ours, {k: t.seconds for k, t in zip(others, theirs, strict=True)}, floor, note)
 
 
-def rbf_real(args):
-    x, y = svm_sets.a9a(args.data)
-    rbf_case("a9a", x.toarray(), y, args, C=1, gamma=0.05)
-    x, y = svm_sets.mnist(args.data)
-    rbf_case("MNIST odd/even", x, y % 2, args, C=10, gamma=0.02)
-    rbf_case("MNIST 10 classes", x, y, args, C=10, gamma=0.02)
+def kernel_generated(args):
+    for rows in (1200, 12_000):
+        clusters, large = partial(inputs.clusters, args.seed, rows), rows > 5000
+        kernel_case(f"{rows} × 24", *clusters(24), args, C=1, gamma=0.02)
+        kernel_case(f"{rows} × 40, unbalanced", *clusters(40, weights=[0.97]), args, C=10, gamma=0.01)
+        kernel_case(f"{rows} × 16, 26 classes", *clusters(16, 26, class_sep=2), args, C=10, gamma=0.02)
+        kernel_case(f"{rows} × 6, 10 classes", *clusters(6, 10, class_sep=3), args, C=10, gamma=0.05)
+        kernel_case(f"{rows} × 300, cubic", *clusters(300), args, quickest=large, kernel="poly", coef0=1)
+        documents = inputs.documents(args.seed, rows * 2 // 3)
+        kernel_case(f"{rows * 2 // 3} sparse", *documents, args, quickest=large, C=1, gamma=1.0)
 
 
-def rbf_generated(args):
-    rbf_case("sparse 8k × 30k", *svm_sets.documents(8000), args, C=1, gamma=1.0)
-    rbf_case("unbalanced 30k × 40", *svm_sets.clusters(30_000, 40, weights=[0.97]), args, C=10, gamma=0.01)
-    rbf_case("26 classes, 15k × 16", *svm_sets.clusters(15_000, 16, 26, class_sep=2), args, C=10, gamma=0.02)
-    rbf_case("60 classes, 6k × 8", *svm_sets.clusters(6000, 8, 60, class_sep=2), args, C=10, gamma=0.05)
-    rbf_case("10 classes, 30k × 6", *svm_sets.clusters(30_000, 6, 10, class_sep=3), args, C=10, gamma=0.05)
-    rbf_case("small, 500 × 20", *svm_sets.clusters(500, 20), args, C=1, gamma=0.02)
+def kernel_real(args):
+    x, y, test = inputs.coil(args.data)
+    kernel_case("COIL's 4,950 pairs", x, y, args, test, (3, 10), kernel="linear", C=10)
+    x, y = inputs.a9a(args.data)
+    kernel_case("a9a", x.toarray(), y, args, quickest=True, C=1, gamma=0.05)
+    x, y = inputs.mnist(args.data)
+    kernel_case("MNIST odd or even", x, y % 2, args, quickest=True, C=10, gamma=0.02)
+    kernel_case("MNIST", x, y, args, quickest=True, C=10, gamma=0.02)
 
 
 def primal_objective(model, x, y):
-    signs = np.where(y[:, None] == model.classes_[-len(model.coef_) :], 1, -1)
-    hinge = np.maximum(0, 1 - signs * (x @ model.coef_.T + model.intercept_))
-    losses = hinge if model.loss == "hinge" else hinge**2
-    return ((model.coef_**2).sum() + (model.intercept_**2).sum()) / 2 + model.C * losses.sum()
+    weights = np.column_stack([model.coef_, model.intercept_])
+    scores, own = x @ model.coef_.T + model.intercept_, y[:, None] == model.classes_[-len(weights) :]
+    if model.multi_class == "crammer_singer":
+        losses = (scores + ~own).max(1) - scores[own]
+    else:
+        losses = np.maximum(0, 1 - np.where(own, scores, -scores)) ** (1 if model.loss == "hinge" else 2)
+    return (np.abs(weights).sum() if model.penalty == "l1" else (weights**2).sum() / 2) + model.C * losses.sum()
 
 
-def linear(args):
-    digits, labels = svm_sets.mnist(args.data)
-    sets = {
-        "a9a": (*svm_sets.a9a(args.data), 1),
-        "MNIST odd/even": (digits, labels % 2, 0.1),
-        "MNIST 10 classes": (digits, labels, 0.1),
-        "sparse 50k × 30k": (*svm_sets.documents(50_000), 1),
-        "wide 4k × 4k": (*svm_sets.clusters(4000, 4000), 0.001),
-    }
-    for name, (x, y, cost) in sets.items():
-        for loss in ("squared_hinge", "hinge"):
-            model, other = (
-                LinearSVC(C=cost, loss=loss, device=args.device),
-                sklearn.svm.LinearSVC(C=cost, loss=loss),
-            )
-            ours, theirs = best_time(partial(model.fit, x, y))[0], best_time(partial(other.fit, x, y))[0]
-            excess = primal_objective(model, x, y) / primal_objective(other, x, y) - 1
-            note = f"objective {excess:+.0e}, {model.n_iter_} iterations"
-            report(f"linear {name}, {loss}", ours, {"scikit-learn": theirs}, note)
+def linear_case(name, x, y, cost, args, rarer=False):
+    kinds = {"squared hinge": {}, "hinge": {"loss": "hinge"}}
+    kinds |= {"L1": {"penalty": "l1"}, "Crammer-Singer": {"multi_class": "crammer_singer"}} if rarer else {}
+    for kind, settings in kinds.items():
+        model, other = LinearSVC(C=cost, **settings, device=args.device), sklearn.svm.LinearSVC(C=cost, **settings)
+        ours, theirs = race(partial(model.fit, x, y), partial(other.fit, x, y))
+        excess = primal_objective(model, x, y) / primal_objective(other, x, y) - 1
+        report(f"LinearSVC, {name}, {kind}", ours, {"scikit-learn": theirs.seconds}, 1, f"objective {excess:+.0e}")
 
 
-def memory(args):
-    """It comes first, because the peak is the whole process's."""
-    x, y = svm_sets.clusters(100_000, 50)
-    seconds, model = best_time(partial(SVC(device=args.device).fit, x, y), repeats=1)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    print(f"RBF 100k × 50: {seconds:.1f} s, {len(model.support_)} support vectors, peak {peak:.2f} GiB")
+def linear_generated(args):
+    for rows in (2000, 20_000):
+        linear_case(f"{rows} × 60", *inputs.clusters(args.seed, rows, 60, 4), 0.1, args, rarer=True)
+        linear_case(f"{rows} sparse", *inputs.documents(args.seed, rows, topics=3), 1, args, rarer=True)
+        linear_case(f"{rows // 5} × 4000", *inputs.clusters(args.seed, rows // 5, 4000), 0.001, args)
+
+
+def linear_real(args):
+    linear_case("a9a", *inputs.a9a(args.data), 1, args)
+    linear_case("MNIST", *inputs.mnist(args.data), 0.1, args)
 
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", module="sklearn")
-    compile_solver = partial(SVC().fit, *svm_sets.clusters(300, 4))
-    run_cases(__doc__, memory, grid, coil, rbf_real, rbf_generated, linear, warm_up=compile_solver)
+    run_cases(__doc__, kernel_generated, linear_generated, grid, kernel_real, linear_real)

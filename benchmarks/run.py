@@ -1,0 +1,29 @@
+"""Every speed benchmark, each in a process of its own, and then one table with the worst row first."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+from timing import HEADER, Row, arguments
+
+SCRIPTS = ["svm", "features", "detection", "models", "commands", "search"]
+
+if __name__ == "__main__":
+    args, rows, failed = arguments(__doc__, SCRIPTS), [], []
+    for name in args.names or SCRIPTS:
+        with tempfile.NamedTemporaryFile("r") as file:
+            options = f"--data={args.data}", f"--device={args.device}", f"--seed={args.seed}", f"--rows={file.name}"
+            script = Path(__file__).with_name(f"{name}.py")
+            if subprocess.run([sys.executable, script, *options], stdout=sys.stderr).returncode:
+                failed.append(name)
+            else:
+                rows += json.load(file)
+    if args.rows:
+        args.rows.write_text(json.dumps(rows))
+    print(f"{torch.get_num_threads()} threads, torch {torch.__version__}, {args.device}, seed {args.seed}\n{HEADER}")
+    for row in sorted(rows, key=lambda row: (-row["floor"] / row["ratio"], row["ratio"])):
+        print(Row(**row))
+    sys.exit(f"These failed: {', '.join(failed)}." if failed else 0)
