@@ -114,9 +114,9 @@ class Timed:
 def race(*jobs, repeats=9, patience=3.0):
     """Time the jobs in turns, so that a busy moment hits all alike. A slow one is repeated less."""
     timed = [Timed(job) for job in jobs]
-    for _ in range(repeats - 1):
+    for turn in range(repeats - 1):
         for one in timed:
-            if sum(one.times) < patience:
+            if sum(one.times) < patience or (turn == 0 and one is timed[0]):  # its first run may have compiled
                 one.again()
     return timed
 

@@ -15,7 +15,7 @@ _PASSES = 150  # the budget, in visits to every row
 
 
 @compile_loop
-def _dot(columns: np.ndarray | None, values: np.ndarray, start: int, stop: int, weights: np.ndarray) -> float:
+def row_dot(columns: np.ndarray | None, values: np.ndarray, start: int, stop: int, weights: np.ndarray) -> float:
     total, row = values.dtype.type(0), values[start:stop]
     if columns is None:
         for k in range(len(row)):
@@ -28,7 +28,7 @@ def _dot(columns: np.ndarray | None, values: np.ndarray, start: int, stop: int, 
 
 
 @compile_loop
-def _add(
+def row_add(
     columns: np.ndarray | None, values: np.ndarray, start: int, stop: int, weights: np.ndarray, amount: float
 ) -> None:
     factor, row = values.dtype.type(amount), values[start:stop]
@@ -39,6 +39,25 @@ def _add(
         places = columns[start:stop]
         for k in range(len(row)):
             weights[np.uint32(places[k])] += factor * row[k]
+
+
+@compile_loop
+def squared_lengths(offsets: np.ndarray, values: np.ndarray, constant: float) -> np.ndarray:
+    squares = np.empty(len(offsets) - 1)
+    for i in range(len(squares)):
+        row = values[offsets[i] : offsets[i + 1]]
+        squares[i] = max(1e-30, row_dot(None, row, 0, len(row), row) + constant**2)
+    return squares
+
+
+@compile_loop
+def shuffle(items: np.ndarray, state: int) -> int:
+    """In place, by a fixed sequence, so that every fit is the same. Gives the next `state`."""
+    for k in range(len(items) - 1):
+        state = (state * 1103515245 + 12345) & 0x7FFFFFFF
+        other = k + (state * (len(items) - k) >> 31)
+        items[k], items[other] = items[other], items[k]
+    return state
 
 
 @compile_loop
@@ -55,17 +74,14 @@ def _solve(
 ) -> bool:
     """Each round visits all rows to measure the duality gap, and then sweeps those that may still move."""
     size = len(labels)
-    bends, active, state = np.empty(size), np.empty(size, np.int64), 1
-    for i in range(size):
-        row = values[offsets[i] : offsets[i + 1]]
-        bends[i] = max(1e-30, _dot(None, row, 0, len(row), row) + constant**2)
+    bends, active, state = squared_lengths(offsets, values, constant), np.empty(size, np.int64), 1
     budget, reach = _PASSES * size, np.inf
     while budget > 0:
-        count, gap, objective = 0, 0.0, _dot(None, weights, 0, len(weights), weights) / 2
+        count, gap, objective = 0, 0.0, row_dot(None, weights, 0, len(weights), weights) / 2
         for i in range(size):
             cost, dual = abs(labels[i]), duals[i]
             if cost > 0:
-                score = _dot(columns, values, offsets[i], offsets[i + 1], weights) + constant * weights[-1]
+                score = row_dot(columns, values, offsets[i], offsets[i + 1], weights) + constant * weights[-1]
                 slack = 1 - np.sign(labels[i]) * score
                 loss = cost * max(slack, 0.0) * (slack if squared else 1.0)
                 objective += loss
@@ -80,19 +96,16 @@ def _solve(
         allowance = max(2 * size, (_PASSES * size - budget) // 2)
         budget -= size
         while allowance > 0 and count > 0:
-            for k in range(count - 1):
-                state = (state * 1103515245 + 12345) & 0x7FFFFFFF  # a fixed sequence, so that every fit is the same
-                other = k + (state * (count - k) >> 31)
-                active[k], active[other] = active[other], active[k]
+            state = shuffle(active[:count], state)
             kept, widest, left = 0, 0.0, 0.0
             for i in active[:count]:
                 cost, side, dual = abs(labels[i]), np.sign(labels[i]), duals[i]
                 ridge, limit = (0.5 / cost, 1e300) if squared else (0.0, cost)
-                score = _dot(columns, values, offsets[i], offsets[i + 1], weights) + constant * weights[-1]
+                score = row_dot(columns, values, offsets[i], offsets[i + 1], weights) + constant * weights[-1]
                 pull = 1 - side * score - ridge * dual
                 duals[i] = min(max(dual + pull / (bends[i] + ridge), 0.0), limit)
                 if duals[i] != dual:
-                    _add(columns, values, offsets[i], offsets[i + 1], weights, side * (duals[i] - dual))
+                    row_add(columns, values, offsets[i], offsets[i + 1], weights, side * (duals[i] - dual))
                     weights[-1] += constant * side * (duals[i] - dual)
                     widest = max(widest, abs(pull))
                     left += cost * pull * pull if squared else abs(pull) * (cost - dual if pull > 0 else dual)
@@ -111,9 +124,8 @@ def _solve(
 
 def sweep_dual(design: Design, labels: Tensor, squared: bool, tolerance: float) -> tuple[Tensor, Tensor, Tensor]:
     """Weights `[P, D]`, dual variables `[P, N]` and whether each problem is solved, as `solve_primal` means it."""
-    offsets, columns, values, constant = design.entries()
-    rows = offsets.numpy(), None if columns is None else columns.numpy(), values.numpy(), constant
-    weights, duals = values.new_zeros(len(labels), design.width), torch.zeros_like(labels)
+    rows, duals = design.entries(), torch.zeros_like(labels)
+    weights = torch.from_numpy(np.zeros((len(labels), design.width), rows[2].dtype))
     solved = torch.zeros_like(labels[:, 0], dtype=torch.bool)
 
     def solve(p: int) -> None:

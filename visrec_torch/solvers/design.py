@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,6 +13,7 @@ from visrec_torch.sparse import SparseRows
 from visrec_torch.tensors import inner_products, large_empty, take
 
 Operator = Callable[[Tensor], Tensor]
+Entries = tuple[np.ndarray, np.ndarray | None, np.ndarray]  # CSR offsets, columns (`None` when dense) and values
 _LARGEST_FACTOR = 2000  # rows of a Cholesky factor
 
 
@@ -33,8 +35,12 @@ class Design(ABC):
         """Σᵢ weights[p, i] · xᵢ², `[P, N]` to `[P, D]`."""
 
     @abstractmethod
-    def entries(self) -> tuple[Tensor, Tensor | None, Tensor, float]:
-        """The rows as CSR offsets, columns (`None` when dense) and values, and a constant still to append."""
+    def entries(self) -> tuple[*Entries, float]:
+        """For the fused CPU loops: the rows, and a constant still to append."""
+
+    @abstractmethod
+    def column_entries(self) -> Entries:
+        """All D columns."""
 
     def newton_direction(self, curvature: Tensor, gradient: Tensor) -> Tensor:
         """Roughly solve (I + Xᵀ diag(curvature) X) d = −gradient, for each problem."""
@@ -69,13 +75,11 @@ class DenseDesign(Design):
     def column_squares(self, weights: Tensor) -> Tensor:
         return (weights.to(self.rows) @ self.rows.square()).double()
 
-    def entries(self) -> tuple[Tensor, None, Tensor, float]:
-        return (
-            torch.arange(len(self.rows) + 1, device=self.rows.device) * self.width,
-            None,
-            self.rows.view(-1),
-            0.0,
-        )
+    def entries(self) -> tuple[*Entries, float]:
+        return np.arange(len(self.rows) + 1) * self.width, None, self.rows.view(-1).numpy(), 0.0
+
+    def column_entries(self) -> Entries:
+        return np.arange(self.width + 1) * len(self.rows), None, self.rows.T.flatten().numpy()
 
     def newton_direction(self, curvature: Tensor, gradient: Tensor) -> Tensor:
         if (curvature != 0).float().mean() > 0.7:  # the first steps, for which a rough direction will do
@@ -119,8 +123,19 @@ class SparseDesign(Design):
         columns = self.original.T
         return _native(columns, columns.values), _native(columns, columns.values.square())
 
-    def entries(self) -> tuple[Tensor, Tensor, Tensor, float]:
-        return self.original.offsets, self.rows.col_indices(), self.original.values, float(self.constant)
+    def entries(self) -> tuple[*Entries, float]:
+        rows = self.original
+        return rows.offsets.numpy(), self.rows.col_indices().numpy(), rows.values.numpy(), float(self.constant)
+
+    def column_entries(self) -> Entries:
+        import scipy.sparse
+
+        offsets, columns, values, constant = self.entries()
+        rows = scipy.sparse.csr_array((values, columns, offsets), self.original.shape)
+        both = scipy.sparse.hstack(
+            [rows.tocsc(), scipy.sparse.csc_array(np.full((rows.shape[0], 1), constant, values.dtype))], "csc"
+        )
+        return both.indptr.astype(np.int64), both.indices, both.data
 
     def times(self, weights: Tensor) -> Tensor:
         return self._product(self.rows, weights[:, :-1]) + self.constant * weights[:, -1:]

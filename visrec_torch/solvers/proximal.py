@@ -1,4 +1,7 @@
-"""Two rarer linear SVMs, the L1-penalised and Crammer and Singer's, by accelerated proximal gradient."""
+"""Two rarer linear SVMs, the L1-penalised and Crammer and Singer's, by accelerated proximal gradient.
+
+On the CPU each starts from fused sweeps of `proximal_sweeps`, which usually finish it.
+"""
 
 from collections.abc import Callable
 
@@ -14,7 +17,13 @@ _STEPS_PER_ITERATION = 20
 
 def solve_l1(design: Design, labels: Tensor, tolerance: float, max_iterations: int) -> LinearSolution:
     """Minimise ‖w‖₁ + Σ cᵢ max(0, 1 − yᵢ w·xᵢ)². `labels` `[P, N]` is each row's side times its cost."""
-    signs, costs = labels.sign(), labels.abs()
+    signs, costs, start = labels.sign(), labels.abs(), labels.new_zeros(len(labels), design.width)
+    if labels.is_cpu and max_iterations > 1:
+        from visrec_torch.solvers.proximal_sweeps import sweep_l1
+
+        start, finished = sweep_l1(design, labels, tolerance)
+        if finished:
+            return LinearSolution(start, 1, True).checked()
     scales = (2 * design.column_squares(costs)).clamp(min=1e-300).rsqrt()
     largest = _largest_eigenvalue(
         lambda v: scales * design.transposed_times(2 * costs * design.times(scales * v)), scales
@@ -35,14 +44,20 @@ def solve_l1(design: Design, labels: Tensor, tolerance: float, max_iterations: i
         dual = (costs * feasible * (2 - feasible)).sum(1)
         return bool((dual >= (1 - tolerance) * (weights.abs().sum(1) + (costs * slack.square()).sum(1))).all())
 
-    return LinearSolution(*_accelerate(step, solved, torch.zeros_like(scales), max_iterations)).checked()
+    return LinearSolution(*_accelerate(step, solved, start, max_iterations)).checked()
 
 
 def solve_crammer_singer(
     design: Design, labels: Tensor, costs: Tensor, class_count: int, tolerance: float, max_iterations: int
 ) -> LinearSolution:
     """Minimise ½‖W‖² + Σ cᵢ maxₖ([k ≠ yᵢ] + wₖ·xᵢ − w_yᵢ·xᵢ), through its dual: a distribution for each row."""
-    own = F.one_hot(labels, class_count).T.double()
+    own = start = F.one_hot(labels, class_count).T.double()
+    if labels.is_cpu and max_iterations > 1:
+        from visrec_torch.solvers.proximal_sweeps import sweep_shares
+
+        found, start, finished = sweep_shares(design, labels, costs, class_count, tolerance)
+        if finished:
+            return LinearSolution(found, 1, True).checked()
 
     def weights_of(shares: Tensor) -> Tensor:
         return design.transposed_times(costs * (own - shares))
@@ -61,7 +76,7 @@ def solve_crammer_singer(
         primal = penalty + costs @ ((1 - own + scores).amax(0) - (own * scores).sum(0))
         return bool((costs * shares * (1 - own)).sum() - penalty >= (1 - tolerance) * primal)
 
-    shares, iterations, converged = _accelerate(step, solved, own, max_iterations)
+    shares, iterations, converged = _accelerate(step, solved, start, max_iterations)
     return LinearSolution(weights_of(shares), iterations, converged).checked()
 
 
