@@ -12,7 +12,8 @@ from timing import Timed, command, existing, run_cases
 from visrec_torch import processes
 from visrec_torch.data.public_scenes import read_inria
 from visrec_torch.detection.designs import HOGDesign
-from visrec_torch.detection.mining import Examples, loaded
+from visrec_torch.detection.mining import Examples
+from visrec_torch.detection.objects import loaded
 
 
 def time_mining(root):

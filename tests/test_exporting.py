@@ -78,7 +78,7 @@ def test_a_model_follows_its_input_to_any_device(experiment, sample_run, device)
 def test_inference_imports_no_training_framework(sample_run):
     script = (
         "import sys, numpy, visrec_torch; visrec_torch.predict(sys.argv[1], numpy.zeros((9, 9)));"
-        "print(*{'lightning', 'hydra', 'matplotlib', 'numba', 'sklearn', 'torch'} & set(sys.modules))"
+        "print(*{'lightning', 'hydra', 'matplotlib', 'numba', 'scipy', 'sklearn', 'torch'} & set(sys.modules))"
     )
     command = [sys.executable, "-c", script, sample_run("gender_svm").output_dir]
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip() == "torch"

@@ -53,6 +53,11 @@ def inner_products(x: Tensor, z: Tensor, offsets: Tensor | None = None) -> Tenso
     return F.linear(x, z, offsets)
 
 
+def square_root(x: Tensor) -> Tensor:
+    """For values that are often zero, over which MKL's `sqrt` takes ten times as long."""
+    return (x + 1e-30).rsqrt_().mul_(x)
+
+
 def convolve(maps: Tensor, filters: Tensor, groups: int = 1) -> Tensor:
     """`conv2d` with the channels last. Only this form can refuse cuDNN's TF32 from inside TorchScript."""
     maps = maps.contiguous(memory_format=torch.channels_last)

@@ -19,7 +19,7 @@ from visrec_torch.data.footage import read_mot
 from visrec_torch.data.images import image_size, to_pil
 from visrec_torch.data.samples import make_sample
 from visrec_torch.data.vectors import read_libsvm
-from visrec_torch.tasks.detection import SceneTask
+from visrec_torch.tasks.scenes import SceneTask
 
 PHOTO = to_pil(make_sample("objects").items[0, :, :80]).resize((160, 120))
 # What a camera stores, for each EXIF orientation.

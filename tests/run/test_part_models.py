@@ -9,7 +9,6 @@ from visrec_torch.cli import app
 from visrec_torch.data.images import to_pil
 from visrec_torch.data.samples import make_sample
 from visrec_torch.data.scenes import Scene
-from visrec_torch.tasks.measuring import Measured
 from visrec_torch.tasks.part_models import PartTask, fit_context
 from visrec_torch.tasks.stored_maps import StoredMaps
 
@@ -56,12 +55,13 @@ def test_parts_are_given_and_drawn(sample_run, tmp_path):
 
 def test_context_favours_a_class_beside_its_companion():
     detector = visrec_torch.detection.PartDetector.joined([visrec_torch.load(name) for name in ("bicycle", "person")])
-    measured, box = Measured(), [0.0, 0, 50, 50]
+    scenes, found, box = [], [], [0.0, 0, 50, 50]
     for number in range(80):  # a bicycle is real only where a person is seen, whatever its own score
-        scene = Scene.of(SCENE.source, [("bicycle", box, False)] * (number % 2))
+        scenes.append(Scene.of(SCENE.source, [("bicycle", box, False)] * (number % 2)))
         scores = torch.tensor([0.1 * torch.randn(()), 1.0 if number % 2 else -1.2])
-        measured.found.append((scene, {"boxes": torch.tensor([box] * 2), "scores": scores, "labels": torch.arange(2)}))
-    detector.context = fit_context(detector, measured, "voc")
+        found.append({"boxes": torch.tensor([box] * 2), "scores": scores, "labels": torch.arange(2)})
+    presences = (2 * torch.stack([own["scores"] for own in found])).sigmoid()
+    detector.context = fit_context(detector.classes, scenes, found, presences, "voc")
     assert detector.context.sign().tolist() == [[0, 1], [0, 0]]
     rescored = detector([SCENE.source])[0]
     plain = visrec_torch.load("bicycle")([SCENE.source])[0]["scores"]

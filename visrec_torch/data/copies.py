@@ -5,11 +5,10 @@ from collections.abc import Hashable, Sequence
 from pathlib import Path
 
 import numpy as np
-import scipy.sparse
 import torch
-from scipy.sparse.csgraph import connected_components
 
 from visrec_torch.data.images import in_threads, read_thumbnail
+from visrec_torch.data.links import linked_groups
 from visrec_torch.errors import InputError
 
 _MOST_COPIES = 8  # more than these are not copies, but a plain scene that is always alike
@@ -36,7 +35,6 @@ def find_copies(paths: Sequence[Path], kinds: Sequence[Hashable]) -> list[int]:
             distances, nearest = torch.cdist(pixels[part], pixels).topk(min(len(rows), _MOST_COPIES + 1), largest=False)
             first, place = (distances < allowed[part, None]).nonzero().T
             links.append(torch.stack([rows[part[first]], rows[nearest[first, place]]], 1))
-    pairs = torch.cat(links).numpy()
-    groups = connected_components(scipy.sparse.coo_array((np.ones(len(pairs)), tuple(pairs.T)), [len(paths)] * 2))[1]
+    groups = linked_groups(len(paths), torch.cat(links).numpy())
     _, firsts, counts = np.unique(groups, return_index=True, return_counts=True)
     return np.where(counts[groups] <= _MOST_COPIES, firsts[groups], np.arange(len(paths))).tolist()

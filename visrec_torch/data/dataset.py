@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 import torch
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from visrec_torch.data.images import read_image
+from visrec_torch.data.links import linked_groups
 from visrec_torch.errors import InputError
 
 
@@ -80,11 +79,11 @@ class Dataset:
         """A number for each example, shared by those of one subject and by copies of one image."""
         keys: list[Sequence[Any]] = [key for key in (self.subjects, self.copies) if key is not None]
         keys += [] if self.holds_vectors else [self.digests]
-        links = scipy.sparse.eye_array(len(self), format="csr")
+        pairs = [np.zeros((0, 2), int)]
         for key in keys:
             _, first, which = np.unique(key, return_index=True, return_inverse=True)
-            links += scipy.sparse.csr_array((np.ones(len(self)), (np.arange(len(self)), first[which])), links.shape)
-        return torch.from_numpy(connected_components(links, directed=False)[1]).long()
+            pairs.append(np.column_stack([np.arange(len(self)), first[which]]))
+        return torch.from_numpy(linked_groups(len(self), np.concatenate(pairs))).long()
 
     @cached_property
     def fingerprint(self) -> str:

@@ -31,7 +31,7 @@ def read_libsvm_rows(path: Path, width: int | None = None) -> tuple[Tensor, list
         raise InputError(f"{path} is not LIBSVM text (label index:value ...): {error}") from None
     if len(labels) == 0:
         raise InputError(f"{path} has no rows.")
-    unusable = ~np.isfinite(labels + rows.sum(1).A1)
+    unusable = ~np.isfinite(labels + np.ravel(rows.sum(1)))
     if unusable.any():
         raise InputError(f"{path} has NaN or an infinite value in row {unusable.argmax() + 1}.")
     if (rows.indices == 0).any():

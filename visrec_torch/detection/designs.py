@@ -12,7 +12,7 @@ from visrec_torch.data.scenes import Scene
 from visrec_torch.detection.boxes import log_shapes
 from visrec_torch.detection.components import Components
 from visrec_torch.detection.learners import fit_linear
-from visrec_torch.detection.mining import Scorer
+from visrec_torch.detection.objects import Scorer
 from visrec_torch.detection.pyramid import Pyramid
 from visrec_torch.detection.templates import Bank, BoostedTemplate, LinearTemplate, QuadraticTemplate, Template
 from visrec_torch.detection.windows import WindowScores

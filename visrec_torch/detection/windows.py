@@ -8,7 +8,7 @@ from torch import Tensor
 
 from visrec_torch.data.scenes import Scene
 from visrec_torch.detection.detector import padding_for
-from visrec_torch.detection.mining import Scorer, clear_of_objects, framed_object, loaded, suited
+from visrec_torch.detection.objects import Scorer, clear_of_objects, framed_object, loaded, suited
 from visrec_torch.detection.pyramid import Pyramid, build_pyramid, locate, scales_between
 
 STEP = 1.2  # between the scales that are counted

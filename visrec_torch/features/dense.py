@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from visrec_torch.errors import InputError
 from visrec_torch.features.filters import blur, differences, eight_directions, separable
 from visrec_torch.features.images import Images, batches, grey
+from visrec_torch.tensors import square_root
 
 
 def normalise_sift(histograms: Tensor, root: bool, floor: float) -> Tensor:
@@ -19,7 +20,7 @@ def normalise_sift(histograms: Tensor, root: bool, floor: float) -> Tensor:
     length = torch.linalg.vector_norm(histograms, 2, -1, True)
     clipped, strength = histograms.clamp_(max=0.2 * length), (length / floor).clamp(max=1.0)
     if root:
-        return clipped.mul_(strength.square() / clipped.sum(-1, keepdim=True).clamp(min=1e-20)).sqrt_()
+        return square_root(clipped.mul_(strength.square() / clipped.sum(-1, keepdim=True).clamp(min=1e-20)))
     return clipped.mul_(strength / torch.linalg.vector_norm(clipped, 2, -1, True).clamp(min=1e-20))
 
 

@@ -9,13 +9,14 @@ from torch.nn import functional as F
 from visrec_torch.features.dense import normalise_sift
 from visrec_torch.features.filters import differences, eight_directions
 from visrec_torch.features.scale_space import Regions, ScaleSpace, sample_patches
+from visrec_torch.tensors import square_root
 
 
 def orientations(space: ScaleSpace, regions: Regions, several: bool) -> tuple[Tensor, Tensor]:
     """The regions' rows and the angles, from x to y, of each one's strongest gradient or all within 80% of it."""
     dx, dy = differences(sample_patches(space, regions, 13, 0.8))
     falloff = ((0.8 * torch.arange(-5, 6, device=dx.device)).square() / (-2 * 1.5**2)).exp()
-    lengths = (torch.addcmul(dx * dx, dy, dy).sqrt_() * (falloff[:, None] * falloff)).flatten(1)
+    lengths = (square_root(torch.addcmul(dx * dx, dy, dy)) * (falloff[:, None] * falloff)).flatten(1)
     bins = torch.atan2(dy, dx).mul_(36 / math.pi).add_(36.5).long().flatten(1)
     # Fine bins, smoothed into 36.
     apart = (torch.arange(73, device=dx.device)[:, None] - 2 * torch.arange(36, device=dx.device)) % 72 - 36

@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 from visrec_torch.errors import InputError
 from visrec_torch.features.images import Images, same_size
+from visrec_torch.tensors import square_root
 
 
 def wavelets(blocks: Tensor) -> Tensor:
@@ -46,5 +47,5 @@ class Haar(nn.Module):
             fine = F.pixel_unshuffle(wavelets(blocks)[:, :, 1 : 2 * rows + 1, 1 : 2 * columns + 1], 2)
             responses = torch.cat([fine, wavelets(F.avg_pool2d(blocks, 2))], 1)
             around = F.avg_pool2d(responses.mean(1, keepdim=True), 2 * self.reach + 1, 1, self.reach, False, False)
-            maps.append(responses.div_(around + 1.0).sqrt_())  # a grey level of noise is not magnified
+            maps.append(square_root(responses.div_(around + 1.0)))  # a grey level of noise is not magnified
         return torch.cat(maps)

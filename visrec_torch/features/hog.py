@@ -10,6 +10,7 @@ from visrec_torch.errors import InputError
 from visrec_torch.features.filters import differences
 from visrec_torch.features.histograms import LBP
 from visrec_torch.features.images import Images, same_size
+from visrec_torch.tensors import square_root
 
 
 def strongest_gradient(batch: Tensor) -> tuple[Tensor, Tensor]:
@@ -23,7 +24,7 @@ def strongest_gradient(batch: Tensor) -> tuple[Tensor, Tensor]:
         best = best.maximum(energy[:, channel])
     # A vertical gradient lies between two directions. The nudge sends it, and its opposite, the same way round.
     turns = torch.atan2(y, x).mul_(9 / math.pi).add_(18.4999).floor_()
-    return best.sqrt(), turns.sub_((turns - 17).clamp_(0.0, 1.0), alpha=18)
+    return square_root(best), turns.sub_((turns - 17).clamp_(0.0, 1.0), alpha=18)
 
 
 def cell_histograms(batch: Tensor, cell: int) -> Tensor:
@@ -36,7 +37,7 @@ def cell_histograms(batch: Tensor, cell: int) -> Tensor:
         lengths, directions = F.pad(lengths, fit, "replicate"), F.pad(directions, fit, "replicate")
     # Moved by half a cell, each square of pixels votes for the same four cells.
     border, xs = [half + 1] * 4, torch.arange((columns + 1) * cell, device=batch.device)
-    lengths, bins = F.pad(lengths, border), F.pad(directions, border).add_(xs // cell * 18.0).long()
+    lengths, bins = F.pad(lengths, border), F.pad(directions, border).add_(xs // cell * 18.0).int().long()
     votes, later = lengths.new_zeros(count, (rows + 1) * cell, (columns + 2) * 18), lengths * ((xs % cell + 0.5) / cell)
     votes.scatter_add_(2, bins, lengths - later)
     votes[:, :, 18:].scatter_add_(2, bins, later)
@@ -115,7 +116,7 @@ class TexturedHOG(HOG):
         bins = bins.view(count, rows, -1)[:, 1:-1]
         share = edges.new_full([1, 1, 1], 0.72 / (cell * cell))
         texture = edges.new_zeros(count, rows - 2, columns * 59).scatter_add_(2, bins, share.expand_as(bins))
-        texture = texture.view(count, rows - 2, columns, 59)[:, :, 1:-1].add_(1e-12).sqrt_()
+        texture = square_root(texture).view(count, rows - 2, columns, 59)[:, :, 1:-1]
 
         sums = batch[:, :, ::2].float().reshape(count, 3, rows, cell // 2, columns * cell).sum(3)
         colours = sums.unflatten(3, [columns, cell]).sum(4) / (255 * cell * cell / 2)

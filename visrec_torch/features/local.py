@@ -51,7 +51,10 @@ class LocalFeatures(nn.Module):
 
     def forward(self, images: Images) -> list[dict[str, Tensor]]:
         found: list[dict[str, Tensor]] = []
-        for batch in batches(images, 150_000):
+        stacks: list[Tensor] = []
+        for stack in batches(images, 150_000):  # float32 must place a sample in all of a batch's rows
+            stacks += stack.split(max(1, 4096 // stack.shape[2]))
+        for batch in stacks:
             space = build_scale_space(grey(batch), self.upsample)
             regions, strengths = self.detector(space)
             order = strengths.argsort(descending=True, stable=True)

@@ -91,6 +91,8 @@ def sample_patches(space: ScaleSpace, regions: Regions, side: int, spacing: floa
     top = places[:, 0] + ((level * atlas.shape[1] + regions.image) * atlas.shape[2])[:, None]
     units = torch.tensor([[2 / max(1, tall.shape[3] - 1)], [2 / (tall.shape[2] - 1)]], device=scale.device)
     points = points.mul_(units).add_(torch.stack([places[:, 1], top], 1) * units - 1)
-    # As a batch of one it would use one core.
-    patches = F.grid_sample(tall.expand(points.shape[0], -1, -1, -1), points.mT[:, None], align_corners=True)
-    return patches.view(-1, side, side)
+    if tall.is_cpu:  # where a batch of one would use one core. cuDNN would copy the atlas for each region
+        return F.grid_sample(tall.expand(len(points), -1, -1, -1), points.mT[:, None], align_corners=True).view(
+            -1, side, side
+        )
+    return F.grid_sample(tall, points.mT[None], padding_mode="border", align_corners=True).view(-1, side, side)

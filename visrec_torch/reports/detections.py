@@ -9,7 +9,7 @@ from torch import Tensor
 from visrec_torch.data.images import to_pil
 from visrec_torch.data.scenes import Scene
 from visrec_torch.detection import Components, LinearTemplate
-from visrec_torch.detection.mining import framed_object, suited
+from visrec_torch.detection.objects import framed_object, suited
 from visrec_torch.detection.pyramid import build_pyramid, cut
 from visrec_torch.detection.windows import STEP
 from visrec_torch.drawing import draw_boxes

@@ -9,7 +9,7 @@ from visrec_torch.detection.verifier import ACCEPTED, REJECTED, UNSURE
 from visrec_torch.drawing import draw_boxes
 from visrec_torch.reports.page import Block
 from visrec_torch.reports.subspaces import stretched
-from visrec_torch.tasks.self_training import FootageOutcome
+from visrec_torch.tasks.footage import FootageOutcome
 
 _RUNS = {"": "verified", "/unverified": "without verification", "/motion": "motion alone"}
 

@@ -11,10 +11,12 @@ from visrec_torch.data.images import to_pil
 from visrec_torch.detection import PartDetector, PartModel
 from visrec_torch.detection.parts.model import own_cells
 from visrec_torch.drawing import PART_COLOUR, draw_boxes
+from visrec_torch.features import Frame
 from visrec_torch.reports.detections import hog_glyphs
 from visrec_torch.reports.page import Block
 from visrec_torch.tasks.measuring import DetectionOutcome
 
+_PICTURE = 330  # pixels of its longer side
 _CELL = 11  # pixels for each of a part's cells
 
 
@@ -66,9 +68,12 @@ def detections(outcome: DetectionOutcome, count: int = 12) -> Iterator[Block]:
     )
     for scene, _ in ranked[: 3 * count : 3]:
         image = scene.load()
-        found, picture = model([image])[0], to_pil(image)
+        found, picture = model([image])[0], to_pil(Frame(longest=_PICTURE).change(image[None])[0])
+        zoom = picture.width / image.shape[2]  # lines that are drawn before shrinking fade
         shown = (found["scores"] >= model.thresholds[found["labels"]]) | (found["scores"] == found["scores"][:1])
-        draw_boxes(picture, found["parts"][shown].flatten(0, 1).tolist(), colour=PART_COLOUR)
-        draw_boxes(picture, found["boxes"][shown].tolist(), [model.classes[label] for label in found["labels"][shown]])
-        block.add_picture(picture, f"{scene.label} {found['scores'][0]:.2f}", 220)
+        draw_boxes(picture, (zoom * found["parts"][shown]).flatten(0, 1).tolist(), colour=PART_COLOUR)
+        draw_boxes(
+            picture, (zoom * found["boxes"][shown]).tolist(), [model.classes[label] for label in found["labels"][shown]]
+        )
+        block.add_picture(picture, f"{scene.label} {found['scores'][0]:.2f}", picture.height)
     yield block

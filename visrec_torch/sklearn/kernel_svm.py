@@ -176,7 +176,7 @@ class KernelSVM(ClassifierMixin, BaseEstimator):
 
     def _adopt(self, data: Training, gamma: float, solution: Solution) -> None:
         """Take one setting's solution as this estimator's model."""
-        self.classes_, self._gamma, self._rule = data.classes, gamma, copy.deepcopy(data.rule).cpu()
+        self.classes_, self._rule = data.classes, copy.deepcopy(data.rule).cpu()
         self.class_weight_ = inputs.weigh_classes(self.class_weight, data.classes, data.labels, data.weights)
         self.shape_fit_ = getattr(data.x, "shape", data.labels.shape)
         self.fit_status_ = int(not solution.converged.all())

@@ -50,7 +50,8 @@ def _l1(
         active, violation = np.flatnonzero((weights != 0) | (np.abs(pulls) > 1)), np.abs(pulls).max() - 1
         for _ in range(30):
             state, worst = shuffle(active, state), 0.0
-            for j in active:
+            for place in range(len(active)):
+                j = int(active[place])
                 column = values[offsets[j] : offsets[j + 1]]
                 own = None if rows is None else rows[offsets[j] : offsets[j + 1]]
                 pull, bend = _pull_and_bend(own, column, costs, misses, 0.0)

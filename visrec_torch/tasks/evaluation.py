@@ -16,9 +16,9 @@ from visrec_torch.metrics import classification_metrics
 from visrec_torch.processes import shared
 from visrec_torch.subspace import RobustPCA
 from visrec_torch.tasks.extraction import framed_batches
+from visrec_torch.tasks.footage import FootageOutcome, measure_on_footage
 from visrec_torch.tasks.measuring import DetectionOutcome, measure_detector, measure_viewpoints
 from visrec_torch.tasks.outcome import Outcome
-from visrec_torch.tasks.self_training import FootageOutcome, measure_on_footage
 from visrec_torch.tasks.subspaces import SubspaceOutcome, measure_subspaces
 
 AnyOutcome = Outcome | DetectionOutcome | FootageOutcome | SubspaceOutcome

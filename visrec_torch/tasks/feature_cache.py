@@ -33,7 +33,11 @@ class FeatureCache:
         tensors |= {f"state.{name}": value for name, value in nn.ModuleList(modules).state_dict().items()}
         key.update(safetensors.torch.save({name: value.cpu().contiguous().clone() for name, value in tensors.items()}))
         package = Path(features.__file__).parent
-        for source in [*sorted(package.glob("*.py")), package.parent / "data" / "images.py"]:
+        for source in [
+            *sorted(package.glob("*.py")),
+            package.parent / "data" / "images.py",
+            package.parent / "tensors.py",
+        ]:
             key.update(source.read_bytes())
         for part in nn.ModuleList(modules).modules():
             if not type(part).__module__.startswith(("visrec_torch.", "torch.")):

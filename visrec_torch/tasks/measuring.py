@@ -11,18 +11,28 @@ from torch import Tensor
 from visrec_torch.data.scenes import Scene, SceneSet
 from visrec_torch.detection import BoxFinder, Components, Detector, PartDetector
 from visrec_torch.detection.designs import Methods, usable_boxes
-from visrec_torch.detection.mining import Scorer, loaded, near_objects
+from visrec_torch.detection.objects import Scorer, loaded, near_objects
 from visrec_torch.detection.parts.views import stretch, stretch_boxes, stretched_size
 from visrec_torch.metrics import AveragePrecision, DetectionRate
 from visrec_torch.processes import each_share, shared
 from visrec_torch.progress import say
 
 UNSYNCED: dict[str, Any] = {"sync_on_compute": False}  # every process holds all the results, and none may count twice
+Found = dict[str, Tensor]
 FALSE_RATES = torch.logspace(-5, -1, 41, dtype=torch.float64)
 
 
-def on_cpu(found: dict[str, Tensor]) -> dict[str, Tensor]:
+def on_cpu(found: Found) -> Found:
     return {key: value.cpu() for key, value in found.items()}
+
+
+def detect_in(detector: BoxFinder, scenes: Sequence[Scene]) -> list[Found]:
+    """On the CPU, with the scenes shared among the processes."""
+
+    def search(own: list[Scene]) -> list[Found]:
+        return [on_cpu(detector([image])[0]) for _, image in loaded(own, detector.thresholds.device, "Detecting")]
+
+    return shared(search, scenes)
 
 
 @dataclass
@@ -39,7 +49,7 @@ class Measured:
     rates: dict[str, Tensor] = field(default_factory=dict)
     objects: dict[str, Tensor] = field(default_factory=dict)
     precision: dict[str, AveragePrecision] = field(default_factory=dict)
-    found: list[tuple[Scene, dict[str, Tensor]]] = field(default_factory=list)
+    found: list[tuple[Scene, Found]] = field(default_factory=list)
 
     def add_rates(self, methods: Methods, scenes: Sequence[Scene], false_rate: float, occlusion: bool) -> None:
         """`detection_rate/NAME` and `detection_rate_occluded/NAME`, where the scenes have objects and background."""
@@ -61,14 +71,16 @@ class Measured:
 
         In a cut-out only its own object counts: by the window that fits it, or else by the boxes that overlap it.
         """
-        self.precision = {name: AveragePrecision(rule, **UNSYNCED) for name in detector.classes}
         crops = [scene for scene in scenes if scene.crop and isinstance(detector, Detector)]
         searched = [scene for scene in scenes if not (scene.crop and crops)]
+        self.add_found(detector, list(zip(searched, detect_in(detector, searched), strict=True)), rule, crops)
 
-        def search(own: list[Scene]) -> list[dict[str, Tensor]]:
-            return [on_cpu(detector([image])[0]) for _, image in loaded(own, detector.thresholds.device, "Detecting")]
-
-        for scene, found in zip(searched, shared(search, searched), strict=True):
+    def add_found(
+        self, detector: BoxFinder, pairs: Sequence[tuple[Scene, Found]], rule: str, crops: Sequence[Scene] = ()
+    ) -> None:
+        """As `add_boxes`, for scenes that have been searched already."""
+        self.precision = {name: AveragePrecision(rule, **UNSYNCED) for name in detector.classes}
+        for scene, found in pairs:
             if scene.crop:
                 found = {key: value[near_objects(found["boxes"], scene).any(1)] for key, value in found.items()}
             self.found.append((scene, found))

@@ -13,8 +13,8 @@ from visrec_torch.detection.designs import usable_boxes
 from visrec_torch.detection.parts.latent import LatentSVM, PartDesign
 from visrec_torch.detection.parts.maps import CellMaps, step_at
 from visrec_torch.metrics.detection import match
-from visrec_torch.tasks.detection import SceneTask
-from visrec_torch.tasks.measuring import Measured, measure_detector, measure_viewpoints
+from visrec_torch.tasks.measuring import Found, Measured, detect_in, measure_detector, measure_viewpoints
+from visrec_torch.tasks.scenes import SceneTask
 from visrec_torch.tasks.stored_maps import StoredMaps
 
 
@@ -69,11 +69,14 @@ class PartTask(SceneTask):
 
     def _validate(self) -> dict[str, Any]:
         detector, validated = self._detector([svm.model() for svm in self.svms]), Measured()
-        validated.add_boxes(detector, self.validation, self.dataset.rule)
-        context = fit_context(detector, validated, self.dataset.rule)
-        if context.any():
-            detector.context, validated = context, Measured()
-            validated.add_boxes(detector, self.validation, self.dataset.rule)
+        found, rule = detect_in(detector, self.validation), self.dataset.rule
+        table = {key: torch.cat([own[key] for own in found]) for key in ("scores", "labels")}
+        table["images"] = torch.repeat_interleave(torch.tensor([len(own["scores"]) for own in found]))
+        presences = detector.presence({key: value.to(self.device) for key, value in table.items()}, len(found)).cpu()
+        context = fit_context(detector.classes, self.validation, found, presences, rule)
+        for own, gains in zip(found, presences @ context.T, strict=True):
+            own["scores"] = own["scores"] + gains[own["labels"]]  # which keeps the order within each class
+        validated.add_found(detector, list(zip(self.validation, found, strict=True)), rule)
         validated.set_thresholds(detector)
         metrics = {"validation_ap": validated.metrics["ap"]}
         return {"thresholds": detector.thresholds, "context": context, "metrics": metrics}
@@ -99,28 +102,24 @@ class PartTask(SceneTask):
             svm.restore(state, self.device)
 
 
-def fit_context(detector: PartDetector, measured: Measured, rule: str) -> Tensor:
+def fit_context(
+    classes: Sequence[str], scenes: Sequence[Scene], found: Sequence[Found], presences: Tensor, rule: str
+) -> Tensor:
     """What the other classes' presence says of a detection beyond its own score, by logistic regression."""
     from sklearn.linear_model import LogisticRegression
 
-    count, device = len(detector.classes), detector.thresholds.device
-    context = torch.zeros(count, count)
-    scenes = [(scene, found) for scene, found in measured.found if count > 1 and not scene.crop]
-    if not scenes:
-        return context.to(device)
-    every = {key: torch.cat([found[key] for _, found in scenes]) for key in ("scores", "labels")}
-    every["images"] = torch.repeat_interleave(torch.tensor([len(found["scores"]) for _, found in scenes]))
-    presences = detector.presence({key: value.to(device) for key, value in every.items()}, len(scenes)).cpu()
-    for label, name in enumerate(detector.classes):
-        rows, others = [], torch.arange(count) != label
-        for (scene, found), presence in zip(scenes, presences, strict=True):
-            own, truth = found["labels"] == label, scene.only({name})
-            hits = match(found["boxes"][own], truth.boxes, truth.difficult, rule)[0]
+    context = torch.zeros(len(classes), len(classes))
+    whole = [own for own in zip(scenes, found, presences, strict=True) if not own[0].crop]
+    for label, name in enumerate(classes if whole and len(classes) > 1 else ()):
+        rows, others = [], torch.arange(len(classes)) != label
+        for scene, boxes, presence in whole:
+            own, truth = boxes["labels"] == label, scene.only({name})
+            hits = match(boxes["boxes"][own], truth.boxes, truth.difficult, rule)[0]
             rows.append(
-                torch.column_stack([hits, 4 * found["scores"][own], presence[others].expand(len(hits), -1)])[hits >= 0]
+                torch.column_stack([hits, 4 * boxes["scores"][own], presence[others].expand(len(hits), -1)])[hits >= 0]
             )
         table = torch.cat(rows)
         if min(table[:, 0].sum(), (1 - table[:, 0]).sum()) >= 10:
             weights = torch.tensor(LogisticRegression(C=0.3).fit(table[:, 1:], table[:, 0]).coef_[0]).float()
             context[label, others] = weights[1:] / (4 * weights[0].clamp(min=0.5))
-    return context.to(device)
+    return context

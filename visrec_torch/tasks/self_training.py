@@ -1,8 +1,7 @@
 """The rounds of self-training."""
 
 import shutil
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,65 +10,23 @@ from torch import Tensor
 
 from visrec_torch.data.footage import Footage, spread_over
 from visrec_torch.data.images import to_pil
-from visrec_torch.detection import BoxFinder, Detector
+from visrec_torch.detection import Detector
 from visrec_torch.detection.designs import usable_boxes
-from visrec_torch.detection.mining import Examples, loaded
+from visrec_torch.detection.mining import Examples
+from visrec_torch.detection.objects import loaded
 from visrec_torch.detection.pyramid import cut
 from visrec_torch.detection.self_training import Judged, SelfTraining, Watcher
 from visrec_torch.detection.verifier import ACCEPTED, REJECTED
 from visrec_torch.errors import InputError
 from visrec_torch.features.images import Frame
-from visrec_torch.metrics import AveragePrecision
-from visrec_torch.processes import rank, shared
+from visrec_torch.processes import rank
 from visrec_torch.progress import track
-from visrec_torch.subspace import RobustPCA
-from visrec_torch.tasks.measuring import UNSYNCED, Measured, on_cpu
+from visrec_torch.tasks.footage import FootageOutcome, measure_frames, measure_on_footage
+from visrec_torch.tasks.measuring import Measured
 from visrec_torch.tasks.rounds import RoundTask
 
 _LONGEST = 1280  # pixels of the frames that train
 _CURVE_FRAMES = 60  # that measure each round
-
-
-@dataclass
-class FootageOutcome:
-    """`rounds` holds each one's figures and pictures."""
-
-    dataset: Footage
-    protocol: str
-    model: BoxFinder
-    metrics: dict[str, float]
-    rounds: list[dict[str, Any]]
-    verifier: RobustPCA | None = None
-
-
-def measure_frames(
-    finders: dict[str, Callable[[Tensor], dict[str, Tensor]]], footage: Footage, numbers: Sequence[int]
-) -> dict[str, AveragePrecision]:
-    """All-points AP against the labels, in one pass over the frames."""
-
-    def search(own: list[int]) -> list[tuple[dict[str, Tensor], list[dict[str, Tensor]]]]:
-        return [
-            (
-                {"boxes": scene.boxes, "difficult": scene.difficult},
-                [on_cpu(find(scene.load())) for find in finders.values()],
-            )
-            for scene in track(footage.scenes(own, "object"), "Testing", len(own))
-        ]
-
-    metrics = {name: AveragePrecision(**UNSYNCED) for name in finders}
-    for truth, results in shared(search, numbers):
-        for metric, found in zip(metrics.values(), results, strict=True):
-            metric.update(found, truth)
-    return metrics
-
-
-def measure_on_footage(detector: BoxFinder, footage: Footage) -> FootageOutcome:
-    metrics, protocol = {}, "There are no labels, and so no test figure: data.labels names a MOT file."
-    if footage.labels is not None:
-        finders = {"ap": lambda image: detector([image.to(detector.thresholds.device)])[0]}
-        metrics["ap"] = float(measure_frames(finders, footage, footage.test)["ap"].compute())
-        protocol = f"Tested on {len(footage.test)} frames. AP is by VOC's rule, at all points."
-    return FootageOutcome(footage, protocol, detector.cpu(), metrics, [])
 
 
 class SelfTrainingTask(RoundTask):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from visrec_torch.detection.boxes import clipped, ranked, suppress
-from visrec_torch.detection.detector import BoxFinder
+from visrec_torch.detection.finder import BoxFinder
 from visrec_torch.detection.parts.maps import CellMaps, build_maps, last_step, step_at
 from visrec_torch.detection.parts.model import PartModel, best_windows
 from visrec_torch.detection.parts.views import stretch, stretch_boxes

@@ -12,7 +12,7 @@ from visrec_torch import processes
 from visrec_torch.data.scenes import Scene
 from visrec_torch.detection.boxes import log_shapes
 from visrec_torch.detection.designs import shape_groups
-from visrec_torch.detection.mining import MARGIN
+from visrec_torch.detection.objects import MARGIN
 from visrec_torch.detection.parts.component import Component, assemble, face_one_way
 from visrec_torch.detection.parts.maps import CellMaps, step_at
 from visrec_torch.detection.parts.model import PartModel

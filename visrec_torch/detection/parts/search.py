@@ -8,11 +8,11 @@ from torch.nn import functional as F
 
 from visrec_torch.data.scenes import Scene
 from visrec_torch.detection.boxes import clipped, log_shapes, overlaps
-from visrec_torch.detection.mining import near_objects
+from visrec_torch.detection.objects import near_objects
 from visrec_torch.detection.parts.component import describe
 from visrec_torch.detection.parts.maps import CellMaps, step_at
 from visrec_torch.detection.parts.model import PartModel, best_windows
-from visrec_torch.detection.templates import is_peak
+from visrec_torch.detection.peaks import is_peak
 
 _TRIED = 32  # of a scene's false alarms, that each pair scores in full
 
