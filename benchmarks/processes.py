@@ -12,7 +12,7 @@ from timing import Timed, command, existing, run_cases
 from visrec_torch import processes
 from visrec_torch.data.public_scenes import read_inria
 from visrec_torch.detection.designs import HOGDesign
-from visrec_torch.detection.mining import Examples
+from visrec_torch.detection.examples import Examples
 from visrec_torch.detection.objects import loaded
 
 

@@ -6,8 +6,8 @@ from visrec_torch import features
 from visrec_torch.data.scenes import Scene
 from visrec_torch.detection import Bank, LinearTemplate, QuadraticTemplate
 from visrec_torch.detection.boxes import overlaps, suppress
+from visrec_torch.detection.examples import Examples
 from visrec_torch.detection.learners import fit_template
-from visrec_torch.detection.mining import Examples
 from visrec_torch.detection.pyramid import build_pyramid, locate
 from visrec_torch.detection.templates import standardise
 from visrec_torch.sklearn import SVC

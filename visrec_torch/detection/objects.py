@@ -14,7 +14,6 @@ from visrec_torch.detection.templates import Bank
 from visrec_torch.progress import track
 
 Scorer = Bank | Components
-MARGIN = -1.05  # windows that score less do not shape an SVM
 
 
 def loaded(scenes: Sequence[Scene], device: torch.device, description: str) -> Iterator[tuple[Scene, Tensor]]:

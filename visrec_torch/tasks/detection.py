@@ -6,7 +6,7 @@ from typing import Any
 from visrec_torch.data.scenes import Scene, SceneSet
 from visrec_torch.detection import Detector
 from visrec_torch.detection.designs import Design, usable_boxes
-from visrec_torch.detection.mining import Examples
+from visrec_torch.detection.examples import Examples
 from visrec_torch.detection.objects import Scorer, loaded
 from visrec_torch.tasks.measuring import Measured, measure_detector
 from visrec_torch.tasks.scenes import SceneTask

@@ -12,7 +12,7 @@ from visrec_torch.data.footage import Footage, spread_over
 from visrec_torch.data.images import to_pil
 from visrec_torch.detection import Detector
 from visrec_torch.detection.designs import usable_boxes
-from visrec_torch.detection.mining import Examples
+from visrec_torch.detection.examples import Examples
 from visrec_torch.detection.objects import loaded
 from visrec_torch.detection.pyramid import cut
 from visrec_torch.detection.self_training import Judged, SelfTraining, Watcher

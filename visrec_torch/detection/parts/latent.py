@@ -12,13 +12,12 @@ from visrec_torch import processes
 from visrec_torch.data.scenes import Scene
 from visrec_torch.detection.boxes import log_shapes
 from visrec_torch.detection.designs import shape_groups
-from visrec_torch.detection.objects import MARGIN
+from visrec_torch.detection.mining import MARGIN, mine
 from visrec_torch.detection.parts.component import Component, assemble, face_one_way
 from visrec_torch.detection.parts.maps import CellMaps, step_at
 from visrec_torch.detection.parts.model import PartModel
 from visrec_torch.detection.parts.search import Catch, Search
 from visrec_torch.errors import InputError, check_positive
-from visrec_torch.progress import track
 
 _FEW = 300  # objects of a pair, below which each counts for more
 _EASY = 600  # negatives of a pair that are kept beyond the margin
@@ -124,32 +123,31 @@ class LatentSVM:
         wave, luck = 1, generator
         if processes.count() > 1:  # every process must draw alike from `generator`, to fit alike
             seed = int(torch.randint(2**31, (), generator=generator, device="cpu")) + processes.rank()
-            wave, luck = 4 * processes.count(), torch.Generator().manual_seed(seed)
+            wave, luck = 4, torch.Generator().manual_seed(seed)
 
         def look(done: int) -> tuple[Catch | None, Catch | None]:
-            search, edges = (
-                Search(model, *read(numbers[done]), blank, luck),
-                min(-(-300 // count), share) * (done < 300),
-            )
-            wanted = not starting or done * share < self.capacity // 3
-            return search.objects(borders), search.negatives(
-                share, edges, -torch.inf if starting else MARGIN
-            ) if wanted else None
+            search = Search(model, *read(numbers[done]), blank, luck)
+            objects, edges = search.objects(borders), min(-(-300 // count), share) * (done < 300)
+            if starting and done * share >= self.capacity // 3:
+                return objects, None
+            return objects, search.negatives(share, edges, -torch.inf if starting else MARGIN)
 
-        for first in track(range(0, count, wave), "Mining", -(-count // wave)):
-            places = range(first, min(first + wave, count))
-            for done, (objects, negatives) in zip(
-                places, processes.shared(lambda own: list(map(look, own)), places), strict=True
-            ):
-                if objects is not None:
-                    self._add_objects(objects, numbers[done])
-                    arranged.append(objects.arrangement)
-                if negatives is not None:
-                    self._add_negatives(negatives, numbers[done])
+        def keep(done: int, catch: tuple[Catch | None, Catch | None]) -> None:
+            objects, negatives = catch
+            if objects is not None:
+                self._add_objects(objects, numbers[done])
+                arranged.append(objects.arrangement)
+            if negatives is not None:
+                self._add_negatives(negatives, numbers[done])
+
+        def refit() -> None:
+            nonlocal model
             due = [] if starting else [pair for pair, own in enumerate(self.examples) if self._is_due(own)]
             for pair in due:
                 self._fit(pair, blank, generator)
             model = self.model() if due else model
+
+        mine(count, wave, lambda own: list(map(look, own)), keep, refit)
         for pair in range(len(self.components)):
             self._fit(pair, blank, generator)
         if arranged and regress:
