@@ -48,6 +48,7 @@ def real_data():
 @pytest.fixture(scope="session")
 def sample_run(tmp_path_factory):
     """An experiment on its sample, trained once for all the tests that ask, in whichever worker."""
+    pytest.importorskip("hydra")  # a bare GPU machine may lack it
     folder = tmp_path_factory.getbasetemp()
     folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
 

@@ -50,7 +50,7 @@ def test_a_packed_pyramid_scores_each_level_as_if_it_were_alone(device):
     levels, corners = locate(pyramid, 8, rows, columns)
     assert levels.unique().tolist() == [0, 1, 2, 3]
     for level, size in [(0, (128, 160)), (2, (64, 80))]:
-        alone = F.pad(features.images.resize(image[1:], *size), [24] * 4, "replicate")
+        alone = F.pad(features.resizing.resize(image[1:], *size), [24] * 4, "replicate")
         expected = F.conv2d(bank.features(alone).double(), template.filters.double())[0, 0] + template.bias
         own = (levels == level) & (corners >= -8).all(1) & (corners <= corners.new_tensor(size[::-1]) - 32).all(1)
         x, y = (corners[own].long() // 8 + 2).T

@@ -14,7 +14,7 @@ from visrec_torch.detection.parts.maps import build_maps, patch_rows
 from visrec_torch.detection.parts.model import best_windows, mirrored_cells
 from visrec_torch.detection.parts.views import stretch, stretch_boxes
 from visrec_torch.features import HOG
-from visrec_torch.features.images import resize
+from visrec_torch.features.resizing import resize
 from visrec_torch.metrics import AveragePrecision
 
 IMAGES = torch.stack([scene.source[:, :128, :160] for scene in make_sample("scenes").train[1:3]])

@@ -10,7 +10,8 @@ from torch.nn import functional as F
 
 from visrec_torch.errors import InputError
 from visrec_torch.features.filters import blur
-from visrec_torch.features.images import grey, resize
+from visrec_torch.features.images import grey
+from visrec_torch.features.resizing import resize
 
 _LONGEST = 400  # pixels of the frames in which motion is sought
 

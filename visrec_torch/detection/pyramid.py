@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from visrec_torch.features.images import resize
+from visrec_torch.features.resizing import resize
 
 
 class Pyramid(NamedTuple):

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from visrec_torch.features.images import Images, batches, grey, resize
+from visrec_torch.features.images import Images, batches, grey
+from visrec_torch.features.resizing import resize
 
 SIDE = 128  # of the image that noise and shifts are measured in
 CELLS = 32  # a side of the grid that windows, rows and columns are measured in

@@ -7,9 +7,9 @@ from typing import Union
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from visrec_torch.errors import InputError
+from visrec_torch.features.resizing import resize
 from visrec_torch.tensors import exporting, larger
 
 Images = Union[list[Tensor], Tensor]  # noqa: UP007  (TorchScript)
@@ -79,15 +79,6 @@ def grey(batch: Tensor) -> Tensor:
         return batch[:, 0].float()
     red, green, blue = batch.unbind(1)
     return (red * 0.299).add_(green, alpha=0.587).add_(blue, alpha=0.114)
-
-
-def resize(batch: Tensor, height: int, width: int) -> Tensor:
-    """Bilinear and antialiased, in the batch's own dtype."""
-    if not exporting() and batch.shape[2] == height and batch.shape[3] == width:
-        return batch
-    if batch.is_floating_point() or batch.is_cpu:  # only the CPU resizes bytes, which is far quicker
-        return F.interpolate(batch, [height, width], mode="bilinear", antialias=True)
-    return F.interpolate(batch.float(), [height, width], mode="bilinear", antialias=True).round().to(batch.dtype)
 
 
 class EachImage(nn.Module):

@@ -7,7 +7,7 @@ from torch import Tensor
 from torchmetrics.functional.classification import binary_roc
 
 from visrec_torch.features import Words
-from visrec_torch.features.images import resize
+from visrec_torch.features.resizing import resize
 from visrec_torch.kernels.vector import squared_distances
 from visrec_torch.reports.page import Block, percent
 from visrec_torch.reports.sections import framed

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from visrec_torch.features.images import Images, batches, grey, is_empty, resize
+from visrec_torch.features.images import Images, batches, grey, is_empty
+from visrec_torch.features.resizing import resize
 from visrec_torch.subspace.steps import inlier_chances, weighted_fit
 from visrec_torch.tensors import hold, row_tiles, tile_rows
 

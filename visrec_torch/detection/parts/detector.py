@@ -49,6 +49,7 @@ class PartDetector(BoxFinder):
         models = list(models)
         self.models, self.levels, self.viewpoints = nn.ModuleList(models), levels, viewpoints
         self.exact, self.parts = False, False
+        self.doubt = 0.3  # how far below its true score an estimate may lie
         self.views, self.view_levels, self.view_cost = [[2.0, 36.0 * turn] for turn in range(5)], 3, 0.1
         self.register_buffer("context", thresholds.new_zeros([len(models)] * 2) if context is None else context)
         self.heights = [[8.0 * size[0] for size in model.sizes] for model in models]
@@ -81,23 +82,21 @@ class PartDetector(BoxFinder):
         return [step_at(zoom, levels) for zoom in zooms]
 
     def _in_maps(self, maps: CellMaps, firsts: list[int]) -> list[dict[str, Tensor]]:
-        """For each class, its candidates `[N, K, ...]` before suppression."""
+        """For each class, a table of its candidates before suppression."""
         found: list[dict[str, Tensor]] = []
         for label, model in enumerate(self.models):
             skipped = min(firsts[label] - maps.first, len(maps.shapes) - 1)
-            count = 64 + sum([shape[0] * shape[1] for shape in maps.shapes[skipped:]]) // 64
+            count = 256 + sum([shape[0] * shape[1] for shape in maps.shapes[skipped:]]) // 16
             rough, places = model.scan(maps, skipped, self.exact)  # type: ignore[operator]
-            rough, windows = best_windows(rough, places, (4 if self.exact else 2) * count // rough.shape[1])
-            rough, windows = rough.flatten(1), windows.flatten(0, 2)
+            rough, windows = best_windows(rough, places, count // rough.shape[1])
+            hopeful = rough > self.floor - (0.01 if self.exact else self.doubt)
+            windows = windows[hopeful & (windows[..., 2] + maps.first >= firsts[label])]
             scores, moves = model(maps, windows)
-            real = rough.flatten().isfinite() & (windows[:, 2] + maps.first >= firsts[label])
-            own = {
-                "scores": scores.masked_fill(~real, -float("inf")),
-                "boxes": model.object_boxes(maps, windows, moves),  # type: ignore[operator]
-            }
+            own = {"scores": scores, "images": windows[:, 0], "labels": torch.full_like(windows[:, 0], label)}
+            own["boxes"] = model.object_boxes(maps, windows, moves)  # type: ignore[operator]
             if self.parts:
                 own["parts"] = model.part_boxes(maps, windows, moves)  # type: ignore[operator]
-            found.append({key: value.unflatten(0, rough.shape) for key, value in own.items()})
+            found.append(own)
         return found
 
     def candidates(self, batch: Tensor, levels: int) -> list[dict[str, Tensor]]:
@@ -113,30 +112,26 @@ class PartDetector(BoxFinder):
             return torch.jit.annotate(list[dict[str, Tensor]], [])
         return self._in_maps(build_maps(batch, min(firsts), last, levels), firsts)
 
-    def _add_view(self, found: list[dict[str, Tensor]], batch: Tensor, size: Tensor, tilt: float, angle: float) -> None:
+    def _in_view(self, batch: Tensor, size: Tensor, tilt: float, angle: float) -> list[dict[str, Tensor]]:
         view = stretch(batch, tilt, angle)
         frame = torch.tensor([view.shape[3], view.shape[2]], device=view.device)
-        for label, own in enumerate(self.candidates(view, min(self.levels, self.view_levels))):
-            own = {
-                key: value if key == "scores" else stretch_boxes(value, 1 / tilt, angle, frame, size)
-                for key, value in own.items()
-            }
-            centres = (own["boxes"][..., :2] + own["boxes"][..., 2:]) / 2
-            outside = ((centres < 0) | (centres > size)).any(2)
+        found = self.candidates(view, min(self.levels, self.view_levels))
+        for own in found:
+            for key in ["boxes", "parts"] if self.parts else ["boxes"]:
+                own[key] = stretch_boxes(own[key], 1 / tilt, angle, frame, size)
+            centres = (own["boxes"][:, :2] + own["boxes"][:, 2:]) / 2
+            outside = ((centres < 0) | (centres > size)).any(1)
             own["scores"] = (own["scores"] - self.view_cost).masked_fill(outside, -float("inf"))
-            found[label] = {key: torch.cat([found[label][key], value], 1) for key, value in own.items()}
+        return found
 
     def _suppressed(self, found: list[dict[str, Tensor]], size: Tensor) -> dict[str, Tensor]:
-        """Every class's candidates as one table, of those that stay."""
-        table = {key: torch.cat([own[key] for own in found], 1) for key in found[0]}
-        labels = torch.cat([torch.full_like(own["scores"], label) for label, own in enumerate(found)], 1).long()
-        table["images"] = torch.arange(len(labels), device=labels.device)[:, None].expand_as(labels)
-        table["boxes"], table["labels"] = clipped(table["boxes"], size), labels
-        rows = self.wanted(table["boxes"].flatten(0, 1), table["scores"].flatten())
-        table = {key: value.flatten(0, 1)[rows] for key, value in table.items()}
-        groups = table["images"] * len(found) + table["labels"]
-        rows, boxes = suppress(table["boxes"], table["scores"], groups, groups, self.overlap, self.most)
-        return {key: boxes if key == "boxes" else value[rows] for key, value in table.items()}
+        """The candidates that stay, as one table."""
+        table = {key: torch.cat([own[key] for own in found]) for key in found[0]}
+        table["boxes"] = clipped(table["boxes"], size)
+        rows = self.wanted(table["boxes"], table["scores"])
+        groups = (table["images"] * len(self.classes) + table["labels"])[rows]
+        kept, boxes = suppress(table["boxes"][rows], table["scores"][rows], groups, groups, self.overlap, self.most)
+        return {key: boxes if key == "boxes" else value[rows[kept]] for key, value in table.items()}
 
     def presence(self, table: dict[str, Tensor], count: int) -> Tensor:
         """`[images, classes]`, from 0 to 1: how sure each class's best detection is."""
@@ -154,7 +149,7 @@ class PartDetector(BoxFinder):
         size = torch.tensor([batch.shape[3], batch.shape[2]], device=batch.device).float()
         if self.viewpoints:
             for view in self.views:
-                self._add_view(found, batch, size, view[0], view[1])
+                found += self._in_view(batch, size, view[0], view[1])
         table = self._suppressed(found, size)
         table["scores"] += (self.presence(table, len(batch)) @ self.context.T)[table["images"], table["labels"]]
         order = ranked(table["scores"], table["images"])

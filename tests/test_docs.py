@@ -3,14 +3,23 @@ import shlex
 from pathlib import Path
 
 import pytest
+from hydra import compose, initialize_config_module
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from typer.testing import CliRunner
 
+import visrec_torch
 from visrec_torch.cli import app
 from visrec_torch.data.images import to_pil
 from visrec_torch.data.samples import make_sample
 from visrec_torch.data.video import write_video
 
-GUIDES = Path(__file__).parent.parent / "docs" / "guides"
+ROOT = Path(__file__).parent.parent
+GUIDES = ROOT / "docs" / "guides"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def blocks(language, text):
+    return "".join(re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL))
 
 
 def save(image, path):
@@ -47,11 +56,37 @@ def camera():
 def test_a_guides_commands_run_as_written(job, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     expected, text, output = job(), (GUIDES / f"{job.__name__}.md").read_text(), ""
-    for line in "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).splitlines():
+    for line in blocks("sh", text).splitlines():
         result = CliRunner().invoke(app, shlex.split(line)[1:], catch_exceptions=False)
         assert result.exit_code == 0, result.output
         output += result.output
-    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(code, {})
+    exec(blocks("python", text), {})
     assert [part for part in expected if part not in output] == []
     assert len(list(tmp_path.glob("*.pt"))) == 1
+
+
+def test_the_python_page_runs_as_written(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    classify()
+    names = {}
+    exec(blocks("python", (ROOT / "docs" / "api.md").read_text()), names)
+    assert names["results"][0].label == "striped"
+    assert visrec_torch.load("model.safetensors").classes == ["dotted", "striped"]
+
+
+def test_every_training_command_names_real_settings():
+    lines = "".join(blocks("sh", page.read_text()) for page in PAGES).splitlines()
+    commands = [line for line in lines if re.match(r"(visrec train|python train.py) .*experiment=[a-z]", line)]
+    assert len(commands) > 20
+    for line in commands:
+        given = OverridesParser.create().parse_overrides([word for word in shlex.split(line, True) if "=" in word])
+        firsts = [one.input_line.partition(",")[0] if one.is_sweep_override() else one.input_line for one in given]
+        with initialize_config_module("visrec_torch.conf", version_base="1.3"):
+            assert compose("train", firsts).name == re.search(r"experiment=(\w+)", line)[1]
+
+
+def test_every_link_leads_somewhere():
+    for page in PAGES:
+        for target, heading in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text()):
+            content = (page.parent / target).read_bytes().lower()
+            assert not heading or f"# {heading.replace('-', ' ')}\n".encode() in content, (page, target, heading)
