@@ -1,4 +1,5 @@
 import _thread
+import signal
 import threading
 
 import numpy as np
@@ -71,6 +72,7 @@ def test_makes_no_tensor_on_the_default_device():
 
 
 def test_answers_ctrl_c():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with it ignored
     x, labels = torch.randn(1500, 2), torch.randn(8, 1500).sign().double()  # hours of work
     solve(*(part[..., :50, :] for part in (x, labels[:, :50])), [1.0], [1.0])
     timer = threading.Timer(0.5, _thread.interrupt_main)
