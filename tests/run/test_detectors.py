@@ -10,6 +10,7 @@ from visrec_torch.cli import app
 from visrec_torch.data.images import to_pil
 from visrec_torch.data.samples import make_sample
 from visrec_torch.data.video import read_frames, write_video
+from visrec_torch.metrics import AveragePrecision
 from visrec_torch.tasks.detection import DetectionTask
 
 NEW = [scene for scene in make_sample("scenes", draw=1).test if scene.names]
@@ -79,7 +80,13 @@ def test_two_classes_from_a_labelling_tool(experiment, tmp_path):
         (tmp_path / f"{number}.txt").write_text("\n".join(lines))
     (tmp_path / "classes.txt").write_text("standing\nlying\n")
     run = visrec_torch.train(experiment, "yolo", tmp_path, output_dir=tmp_path / ".run")
-    assert min(run.metrics["ap/standing"], run.metrics["ap/lying"]) > 0.5
+    assert {"ap/standing", "ap/lying"} <= run.metrics.keys()
+    for name, turn, edges in (("standing", torch.clone, [0, 1, 2, 3]), ("lying", lambda x: x.mT, [1, 0, 3, 2])):
+        metric = AveragePrecision()  # on more images than the few that the run holds out
+        for scene, found in zip(NEW, run.model([turn(scene.source) for scene in NEW]), strict=True):
+            own = found["labels"] == run.model.classes.index(name)
+            metric.update({key: value[own] for key, value in found.items()}, {"boxes": scene.boxes[:, edges]})
+        assert metric.compute() > 0.5
 
 
 def test_predict_on_a_folder_with_a_video_and_draw(sample_run, tmp_path):
