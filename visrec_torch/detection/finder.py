@@ -62,7 +62,7 @@ class BoxFinder(nn.Module):
         if is_empty(images):
             return torch.jit.annotate(list[dict[str, Tensor]], [])
         found: list[dict[str, Tensor]] = []
-        grouped, places = by_size(images)
+        grouped, places = by_size(list(images.unbind()) if isinstance(images, Tensor) else images)
         for batch in batches(grouped, 150_000):
             table = self.detect(batch)
             starts = torch.searchsorted(table.pop("images"), torch.arange(len(batch) + 1, device=batch.device))

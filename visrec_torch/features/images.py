@@ -27,10 +27,8 @@ def _room(like: Tensor, pixels: int) -> int:
     return pixels if like.is_cpu else 128 * pixels
 
 
-def by_size(images: Images) -> tuple[Images, list[int]]:
+def by_size(images: list[Tensor]) -> tuple[list[Tensor], list[int]]:
     """The images with those of one size together, so that they batch, and each one's place among those."""
-    if isinstance(images, Tensor):
-        return images, list(range(images.shape[0]))
     keys = sorted([(image.shape[1], image.shape[2], number) for number, image in enumerate(images)])
     places = [0] * len(keys)
     for place, key in enumerate(keys):
