@@ -30,8 +30,6 @@ def library(tmp_path, sample_run):
         with av.open(str(media / name), "w") as container:
             stream = container.add_stream(codec, rate=50, width=176, height=176, bit_rate=2_000_000)
             if turned:
-                if not hasattr(stream, "set_display_rotation"):
-                    pytest.skip("this PyAV reads a turned video, but cannot write one")
                 stream.set_display_rotation(90)
             for time in times:
                 image = walker if any(start <= time < end for start, end in spans) else blank
