@@ -8,7 +8,7 @@ import inputs
 import torch
 import trained
 from sklearn.datasets import dump_svmlight_file
-from timing import command, race, report, run_cases
+from timing import Timed, command, race, report, run_cases
 
 import visrec_torch
 from visrec_torch.data.images import to_pil
@@ -29,22 +29,21 @@ def saved(examples, folder):
 
 def compare(name, source, sizes, growth, limit, args):
     """`sizes` names a small input and one `growth` times as large, which may take `limit` times as long."""
-    model, modules = visrec_torch.load(source).to(args.device), []
+    model, jobs = visrec_torch.load(source).to(args.device), []
     with tempfile.TemporaryDirectory() as folder:
         visrec_torch.export(model, f"{folder}/model.pt")
         scripted = torch.jit.load(f"{folder}/model.pt").to(args.device)
-    for size, examples in sizes.items():
+    for examples in sizes.values():
         moved = examples.to(args.device) if torch.is_tensor(examples) else [one.to(args.device) for one in examples]
-        for _ in range(2):  # TorchScript profiles its first call, and compiles in its second
-            scripted(moved)
-        module, script = race(partial(model, moved), partial(scripted, moved), patience=1.5)
+        scripted(moved)  # TorchScript profiles its first call
+        jobs += partial(model, moved), partial(scripted, moved)
+    timed, bare = race(*jobs, patience=2.0), Timed(partial(command, "-c", "import torch"))
+    for (size, examples), module, script in zip(sizes.items(), timed[::2], timed[1::2], strict=True):
         report(f"{name}, {size}", script, {"the module": module.seconds}, 1 / 1.5, interface="TorchScript")
         with tempfile.TemporaryDirectory() as folder:
-            predict = partial(command, "visrec", "predict", source, saved(examples, Path(folder)))
-            ours, bare = race(predict, partial(command, "-c", "import torch"), repeats=2)
+            ours = Timed(partial(command, "visrec", "predict", source, saved(examples, Path(folder))))
         report(f"{name}, {size}", ours, {"torch + the module": bare.seconds + module.seconds}, 0, interface="command")
-        modules.append(module)
-    report(f"{name}, {size}", module, {f"{growth} × the small": growth * modules[0].seconds}, growth / limit)
+    report(f"{name}, {size}", module, {f"{growth} × the small": growth * timed[0].seconds}, growth / limit)
 
 
 def classifiers(args):

@@ -71,16 +71,16 @@ def test_a_quadratic_template_of_full_rank_is_the_kernel_svm(device):
 
 
 def test_suppression_is_greedy_and_within_classes_and_images(device):
-    corners = torch.rand(200, 2) * 100
-    boxes, labels = torch.cat([corners, corners + 10 + 20 * torch.rand(200, 2)], 1), torch.randint(2, (200,))
-    scores, images = torch.rand(200), 2 * torch.randint(3, (200,))
+    corners = torch.rand(1200, 2) * 150
+    boxes, labels = torch.cat([corners, corners + 10 + 20 * torch.rand(1200, 2)], 1), torch.randint(2, (1200,))
+    scores, images = torch.rand(1200), 2 * torch.randint(3, (1200,))
     covered, expected = overlaps(boxes, boxes)[1], []
     rivals = (labels[:, None] == labels) & (images[:, None] == images)
     for image in (0, 2, 4):
-        for row in [row for row in scores.argsort(descending=True).tolist() if images[row] == image][:65]:
-            if not any(covered[row, other] > 0.4 and rivals[row, other] for other in expected):
+        for row in [row for row in scores.argsort(descending=True).tolist() if images[row] == image][:390]:
+            if not ((covered[row, expected] > 0.4) & rivals[row, expected]).any():
                 expected.append(row)
-    rows, moved = suppress(*(values.to(device) for values in (boxes, scores, labels, images)), 0.4, 65)
+    rows, moved = suppress(*(values.to(device) for values in (boxes, scores, labels, images)), 0.4, 390)
     assert rows.tolist() == expected
     assert overlaps(moved.cpu(), boxes[expected])[0].diagonal().min() > 0.55
     assert [

@@ -117,6 +117,8 @@ def test_a_stretched_box_frames_the_stretched_ellipse(angle, device):
 
 def test_joined_detectors_find_what_each_does(device):
     detectors, images = [visrec_torch.load(name).to(device) for name in ("car", "person")], IMAGES.to(device)
+    for detector in detectors:
+        detector.floor = -2.0  # noise scores too little for the usual one
     together = PartDetector.joined(detectors)(images)[1]
     for label, detector in enumerate(detectors):
         alone = detector(images)[1]

@@ -1,5 +1,7 @@
 """Overlaps and suppression. Boxes are `[K, 4]`: x1, y1, x2, y2. It is plain torch, so an export needs nothing else."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -27,18 +29,33 @@ def overlaps(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     return shared / (own + other - shared).clamp_(min=1e-9), shared / own.minimum(other).clamp_(min=1e-9)
 
 
-def _suppress_rows(boxes: Tensor, scores: Tensor, labels: Tensor, overlap: float) -> tuple[Tensor, Tensor]:
-    """For `[G, K]` boxes, best first in each row: which stay, and where to."""
-    union, smaller = overlaps(boxes, boxes)
-    same = labels[:, :, None] == labels[:, None]
-    beats = smaller.gt_(overlap).mul_(same).triu_(1)
+def _greedy(boxes: Tensor, labels: Tensor, alive: Tensor, overlap: float) -> Tensor:
+    """Ones for those of the `alive` `[G, K]` boxes, best first in each row, that no better one which stays covers."""
+    beats = overlaps(boxes, boxes)[1].gt_(overlap).mul_(labels[:, :, None] == labels[:, None]).triu_(1)
     # Each pass settles at least one more box, and usually a few passes settle all.
-    stays, before = torch.ones_like(scores[:, None]), torch.zeros_like(scores[:, None])
+    stays, before = alive[:, None], -torch.ones_like(alive[:, None])
     while not torch.equal(stays, before):
         for _ in range(3):  # a test waits on the device
-            stays, before = (stays @ beats).eq_(0), stays
-    votes = (scores[:, None] - scores[:, :, None]).clamp_(-20.0, 0.0).mul_(3).exp_().mul_(union.gt_(0.55)).mul_(same)
-    return stays[:, 0] > 0, votes @ boxes / votes.sum(2, keepdim=True)
+            stays, before = (stays @ beats).eq_(0).mul_(alive[:, None]), stays
+    return stays[:, 0]
+
+
+def _suppress_rows(boxes: Tensor, scores: Tensor, labels: Tensor, alive: Tensor, overlap: float) -> Tensor:
+    """Clears in `alive` the boxes that go, and gives where the others move. Only the few that stay meet all others."""
+    moved, size = boxes.clone(), max(64, int(math.sqrt(tile_rows(boxes, 16 * len(boxes)))))
+    for start in range(0, boxes.shape[1], size):
+        end = start + size
+        stays = _greedy(boxes[:, start:end], labels[:, start:end], alive[:, start:end], overlap)
+        alive[:, start:end] = stays
+        stays, rows = stays.topk(max(1, int(stays.sum(1).max())))
+        rows += start
+        union, smaller = overlaps(boxes.take_along_dim(rows[..., None], 1), boxes)
+        same = labels.gather(1, rows)[..., None] == labels[:, None]
+        alive[:, end:] *= (stays[:, None] @ smaller.gt_(overlap).mul_(same))[:, 0, end:] == 0
+        votes = (scores[:, None] - scores.gather(1, rows)[..., None]).clamp_(-20.0, 0.0).mul_(3).exp_()
+        votes.mul_(union.gt_(0.55)).mul_(same)
+        moved.scatter_(1, rows[..., None].expand(-1, -1, 4), votes @ boxes / votes.sum(2, keepdim=True))
+    return moved
 
 
 def ranked(scores: Tensor, groups: Tensor) -> Tensor:
@@ -63,9 +80,7 @@ def suppress(
     last: list[int] = torch.stack([groups[-1], ranks.max()]).tolist()
     table = order.new_full([last[0] + 1, last[1] + 1], len(order)).index_put_([groups, ranks], order)[:, :most]
     boxes, scores, labels = F.pad(boxes, [0, 0, 0, 1]), F.pad(scores, [0, 1]), F.pad(labels, [0, 1])  # an empty box
-    tiles = [
-        _suppress_rows(boxes[rows], scores[rows], labels[rows], overlap)
-        for rows in table.split(tile_rows(boxes, 4 * table.shape[1] * table.shape[1]))
-    ]
-    kept = (torch.cat([tile[0] for tile in tiles]) & (table < len(order))).flatten().nonzero()[:, 0]
-    return table.take(kept), torch.cat([tile[1] for tile in tiles]).flatten(0, 1)[kept]
+    alive = (table < len(order)).float()
+    moved = _suppress_rows(boxes[table], scores[table], labels[table], alive, overlap)
+    kept = alive.flatten().nonzero()[:, 0]
+    return table.take(kept), moved.flatten(0, 1)[kept]

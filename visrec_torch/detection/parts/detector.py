@@ -49,7 +49,6 @@ class PartDetector(BoxFinder):
         models = list(models)
         self.models, self.levels, self.viewpoints = nn.ModuleList(models), levels, viewpoints
         self.exact, self.parts = False, False
-        self.doubt = 0.3  # how far below its true score an estimate may lie
         self.views, self.view_levels, self.view_cost = [[2.0, 36.0 * turn] for turn in range(5)], 3, 0.1
         self.register_buffer("context", thresholds.new_zeros([len(models)] * 2) if context is None else context)
         self.heights = [[8.0 * size[0] for size in model.sizes] for model in models]
@@ -89,7 +88,7 @@ class PartDetector(BoxFinder):
             count = 256 + sum([shape[0] * shape[1] for shape in maps.shapes[skipped:]]) // 16
             rough, places = model.scan(maps, skipped, self.exact)  # type: ignore[operator]
             rough, windows = best_windows(rough, places, count // rough.shape[1])
-            hopeful = rough > self.floor - (0.01 if self.exact else self.doubt)
+            hopeful = rough > self.floor - (0.01 if self.exact else model.doubt)  # type: ignore[operator]
             windows = windows[hopeful & (windows[..., 2] + maps.first >= firsts[label])]
             scores, moves = model(maps, windows)
             own = {"scores": scores, "images": windows[:, 0], "labels": torch.full_like(windows[:, 0], label)}

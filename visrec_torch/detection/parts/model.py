@@ -72,6 +72,7 @@ class PartModel(nn.Module):
         super().__init__()
         self.sizes, self.zoom = [list(size) for size in sizes], float(zoom)
         self.reach, self.side = 4, parts.shape[2]  # the furthest that a part moves, and its size, in its cells
+        self.doubt = 0.3  # how far below its true score an estimate may lie
         self.anchor_list: list[list[list[int]]] = anchors.tolist()
         hold(self, roots=roots, parts=parts, anchors=anchors, deformation=deformation, bias=bias, regression=regression)
         moves = torch.arange(-self.reach, self.reach + 1, device=roots.device)
@@ -93,11 +94,10 @@ class PartModel(nn.Module):
         """`[N, M, rows, columns]` by the corners of `roots`. A filter for each row gives enough to fill the vectors."""
         count, height = self.roots.shape[0], self.roots.shape[1]
         sums = convolve(cells, self.roots.permute(1, 0, 3, 2).flatten(0, 1)[:, :, None]).permute(0, 2, 3, 1)
-        shape = [sums.shape[0], count, sums.shape[1] - height + 1, sums.shape[2]]
-        total = sums.new_zeros(shape)
-        for row in range(height):
-            total += sums[:, row : row + shape[2], :, row * count : (row + 1) * count].permute(0, 3, 1, 2)
-        return total
+        sums, width = sums.contiguous(), sums.shape[2]
+        shape = [sums.shape[0], sums.shape[1] - height + 1, width, height, count]
+        strides = [sums.stride(0), sums.stride(1), height * count, sums.stride(1) + count, 1]
+        return sums.as_strided(shape, strides).sum(3).permute(0, 3, 1, 2).contiguous()
 
     def _add_parts(self, total: Tensor, cells: Tensor, exact: bool) -> None:
         """Add each part at its best place, or else its sketch in its best block of 2 × 2 cells."""
@@ -162,7 +162,10 @@ class PartModel(nn.Module):
     def forward(self, maps: CellMaps, windows: Tensor) -> tuple[Tensor, Tensor]:
         """The true scores of `windows` `[K, 5]`, and how far their parts move, as `[K, P, 2]`."""
         components, span, parts = windows[:, 1], 2 * self.reach + 1, self.parts.shape[1]
-        scores = (self.root_cells(maps, windows) * self.roots[components]).sum([1, 2, 3])
+        tiles = windows.split(tile_rows(windows, 4 * self.roots[0].numel()))
+        scores = torch.cat(
+            [self.root_cells(maps, tile).mul_(self.roots.index_select(0, tile[:, 1])).sum([1, 2, 3]) for tile in tiles]
+        )
         scores += self.bias[components, (windows[:, 2] + maps.first >= maps.levels).long()]
         if parts == 0 or len(windows) == 0:
             return scores, self.rests(windows)

@@ -52,7 +52,7 @@ class Search:
     def negatives(self, share: int, edges: int, least: float) -> Catch:
         """For each pair, its `share` hardest windows above `least`, and some on the edge whatever their scores."""
         model, maps, fixed = self.model, self.maps, self._on_the_edge(edges)
-        windows = torch.cat([fixed, self._false_alarms(_TRIED if model.parts.numel() else share)])
+        windows = torch.cat([fixed, self._false_alarms(_TRIED if model.parts.numel() else share, least)])
         scores, moves = model(maps, windows)
         owned = windows[len(fixed) :, 1] // 2 == torch.arange(len(self.rough), device=windows.device)[:, None]
         values, hard = scores[len(fixed) :].where(owned, -torch.inf).topk(min(share, owned.shape[1]))
@@ -90,11 +90,11 @@ class Search:
         order = order.where(values.isfinite(), order[:, :1])[..., None]
         return torch.cat([0 * order, order // len(places), places[order[..., 0] % len(places)]], 2), found
 
-    def _false_alarms(self, count: int) -> Tensor:
-        """Up to `count` peaks for each pair."""
+    def _false_alarms(self, count: int, least: float) -> Tensor:
+        """Up to `count` peaks for each pair, of those that may score above `least`."""
         peaks = self.rough.where(is_peak(self.rough), -torch.inf).flatten(0, 1)[None]
         values, windows = (own[0] for own in best_windows(peaks, self.places, count + 32 * len(self.scene.boxes)))
-        clear = values.isfinite() & self._is_clear(windows.flatten(0, 1)).view_as(values)
+        clear = (values > least - self.model.doubt) & self._is_clear(windows.flatten(0, 1)).view_as(values)
         return windows[clear & (clear.cumsum(1) <= count)]
 
     def _on_the_edge(self, count: int) -> Tensor:
