@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import visrec_torch
+from visrec_torch import features, kernels
 from visrec_torch.data.samples import make_sample
 
 WITHOUT_THE_LIBRARY = """
@@ -86,3 +87,19 @@ def test_inference_imports_no_training_framework(sample_run):
 
 def test_every_experiment_is_listed():
     assert set(FORMATS) == {path.stem for path in (Path(__file__).parents[1] / "conf" / "experiment").iterdir()}
+
+
+@pytest.mark.parametrize("name", sorted(set(kernels.__all__) - {"DistanceKernel", "Kernel"}))
+def test_every_kernel_scripts(name):
+    kernel = getattr(kernels, name)()
+    for rows in (5, 130):  # large inputs take another path
+        x = torch.rand(rows, 4, 6) if name in ("Kondor", "Wallraven") else torch.rand(rows, 6)
+        torch.testing.assert_close(torch.jit.script(kernel)(x, x), kernel(x, x))
+
+
+@pytest.mark.parametrize(
+    "name", ["ColourHistogram", "DenseSIFT", "HOG", "Haar", "LBP", "SIFT", "SIFTMoments", "TexturedHOG"]
+)
+def test_every_feature_scripts(name):
+    feature, images = getattr(features, name)(), list(make_sample("objects").items[:2])
+    torch.testing.assert_close(torch.jit.script(feature)(images), feature(images))

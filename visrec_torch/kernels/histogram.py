@@ -31,7 +31,11 @@ def _harmonic_by_products(x: Tensor, z: Tensor) -> Tensor:
     both = torch.cat([x, z])
     high = max(1e-30, float(both.max()))
     low = max(1e-7 * high, float(both.masked_fill(both == 0, high).min()))
-    total, left, rungs = x.new_zeros(x.shape[0], z.shape[0]), both.clone(), math.ceil(math.log2(high / low)) + 2
+    total, left, rungs = (
+        x.new_zeros(x.shape[0], z.shape[0]),
+        both.clone(),
+        math.ceil(math.log(high / low) / math.log(2.0)) + 2,
+    )
     for rung in range(rungs):
         pole = low * (high / low) ** ((1 - math.cos(math.pi * rung / (rungs - 1))) / 4 + rung / (rungs - 1) / 2)
         term = left / (both + pole)
