@@ -8,18 +8,20 @@ from visrec_torch.detection.templates import BoostedTemplate, QuadraticTemplate,
 from visrec_torch.kernels import Polynomial
 from visrec_torch.kernels.comparisons import compare_within
 from visrec_torch.kernels.matrix import KernelMatrix
-from visrec_torch.solvers.design import make_design
+from visrec_torch.solvers.design import dense_design
 from visrec_torch.solvers.dual import Limits, solve_dual
 from visrec_torch.solvers.primal import solve_primal
 from visrec_torch.sparse import SparseRows
-from visrec_torch.tensors import inner_products
+from visrec_torch.tensors import inner_products, large_empty
 
 
 def fit_linear(x: Tensor, costs: Tensor, tolerance: float = 1e-3) -> tuple[Tensor, Tensor]:
     """Weights and a bias, by the hinge loss. `costs` is each row's side times its C."""
-    x = x.to(torch.float32, copy=True)
-    mean, constant = x.mean(0), 10.0  # so that the bias is next to free
-    design = make_design(x.sub_(mean), constant, float(costs.abs().max()))
+    rows, constant = large_empty((len(x), x.shape[1] + 1), torch.float32, x.device), 10.0  # the bias is next to free
+    mean = rows[:, :-1].copy_(x).mean(0)
+    rows[:, :-1] -= mean
+    rows[:, -1] = constant
+    design = dense_design(rows, float(costs.abs().max()))
     found = solve_primal(design, costs[None], False, tolerance).weights[0].float()
     return found[:-1], constant * found[-1] - found[:-1] @ mean
 

@@ -54,12 +54,21 @@ class Design(ABC):
 def make_design(points: Tensor | SparseRows, constant: float, largest_cost: float) -> Design:
     """Append the constant to each row. The rows become float32 unless the problem is too stiff for that."""
     squares = points.squared_norms() if isinstance(points, SparseRows) else torch.linalg.vector_norm(points, dim=1) ** 2
-    dtype = torch.float32 if (float(squares.max()) + constant**2) * largest_cost < 1e4 else torch.float64
+    dtype = _dtype_for(float(squares.max()) + constant**2, largest_cost)
     if isinstance(points, SparseRows):
         return SparseDesign(points.to(dtype), constant)
     rows = large_empty((len(points), points.shape[1] + 1), dtype, points.device)
     rows[:, :-1], rows[:, -1] = points, constant
     return DenseDesign(rows)
+
+
+def dense_design(rows: Tensor, largest_cost: float) -> Design:
+    """For rows that have their constant already, which then need no copy."""
+    return DenseDesign(rows.to(_dtype_for(float(torch.linalg.vector_norm(rows, dim=1).max()) ** 2, largest_cost)))
+
+
+def _dtype_for(largest_square: float, largest_cost: float) -> torch.dtype:
+    return torch.float32 if largest_square * largest_cost < 1e4 else torch.float64
 
 
 class DenseDesign(Design):

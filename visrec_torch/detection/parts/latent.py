@@ -91,6 +91,12 @@ class LatentSVM:
     def model(self) -> PartModel:
         return assemble(self.components, self.regression, self.zoom)
 
+    def _searcher(self, starting: bool) -> PartModel:
+        """Mining needs only some of the hardest windows, so its estimates are rougher. New parts only echo the root."""
+        model = self.model()
+        model.rank, model.doubt = 0 if starting else 8, 0.5
+        return model
+
     def _forget(self) -> None:
         """A value takes two bytes to keep, and ten more in the one SVM that is being fitted."""
         widths = [component.width for component in self.components]
@@ -115,8 +121,8 @@ class LatentSVM:
         swing. The first round of a stage only gathers examples. While the roots are blank, an object's window is the
         one that fits it best, and negatives are random. To `regress` is to fit the boxes' regression too.
         """
-        model, blank = self.model(), not any(own.root.any() for own in self.components)
         starting, count, arranged = not any(own.objects for own in self.examples), len(numbers), []
+        model, blank = self._searcher(starting), not any(own.root.any() for own in self.components)
         share = min(_KEPT, -(-min(1000, self.capacity // 3) // count)) if starting else _KEPT
         # Until their scores compare, the pairs keep to their own shapes.
         borders = None if model.parts.numel() and not starting else self.borders.to(model.bias)
@@ -145,7 +151,7 @@ class LatentSVM:
             due = [] if starting else [pair for pair, own in enumerate(self.examples) if self._is_due(own)]
             for pair in due:
                 self._fit(pair, blank, generator)
-            model = self.model() if due else model
+            model = self._searcher(starting) if due else model
 
         mine(count, wave, lambda own: list(map(look, own)), keep, refit)
         for pair in range(len(self.components)):

@@ -72,11 +72,12 @@ class PartModel(nn.Module):
         super().__init__()
         self.sizes, self.zoom = [list(size) for size in sizes], float(zoom)
         self.reach, self.side = 4, parts.shape[2]  # the furthest that a part moves, and its size, in its cells
-        self.doubt = 0.3  # how far below its true score an estimate may lie
         self.anchor_list: list[list[list[int]]] = anchors.tolist()
         hold(self, roots=roots, parts=parts, anchors=anchors, deformation=deformation, bias=bias, regression=regression)
         moves = torch.arange(-self.reach, self.reach + 1, device=roots.device)
         basis, sketches = low_rank(parts)
+        # How many channels an estimate sees, and how far below the true score it may then lie.
+        self.rank, self.doubt = basis.shape[1], 0.3
         # A sketch moves by blocks of two cells. Which moves a block stands for depends on its anchor's parity.
         middles = (moves[::2] + 0.5 - anchors[..., None] % 2).clamp(-self.reach, self.reach)
         derived = {
@@ -101,7 +102,7 @@ class PartModel(nn.Module):
 
     def _add_parts(self, total: Tensor, cells: Tensor, exact: bool) -> None:
         """Add each part at its best place, or else its sketch in its best block of 2 × 2 cells."""
-        filters = (self.parts if exact else self.sketches).flatten(0, 1).permute(0, 3, 1, 2)
+        filters = (self.parts if exact else self.sketches[..., : self.rank]).flatten(0, 1).permute(0, 3, 1, 2)
         costs = (self.penalties if exact else self.block_costs).flatten(0, 1).permute(1, 2, 0).contiguous()
         parts, height, width, zoom = self.parts.shape[1], self.roots.shape[1], self.roots.shape[2], 2 if exact else 1
         cells, halo = F.pad(cells, [self.reach, self.reach + 2] * 2), self.side - 1
@@ -131,8 +132,8 @@ class PartModel(nn.Module):
         height, width, room = self.roots.shape[1], self.roots.shape[2], self.reach // 2 + 1 if exact else 1
         layout = lay_out(maps, skipped, [height // 2 + room, width // 2 + room])
         scores = self._all_roots(sheet(maps.cells, maps.grids, layout, 1))
-        if self.parts.shape[1] > 0:
-            cells = maps.cells if exact else maps.cells @ self.basis
+        if self.parts.shape[1] > 0 and (exact or self.rank > 0):
+            cells = maps.cells if exact else maps.cells @ self.basis[:, : self.rank]
             self._add_parts(scores, sheet(cells, maps.grids, layout, 2), exact)
         places = layout[:, height // 2 :, width // 2 :][:, : scores.shape[2], : scores.shape[3]]
         limits = maps.grids[0, :, 2:].T[:, places[0]]

@@ -26,5 +26,5 @@ def low_rank(filters: Tensor) -> tuple[Tensor, Tensor]:
     usual = _usual_cells().to(filters.device)
     whitened = filters.double() @ usual
     rows = whitened.reshape(-1, 32)
-    axes = torch.linalg.eigh(rows.T @ rows).eigenvectors[:, -_RANK:]
+    axes = torch.linalg.eigh(rows.T @ rows).eigenvectors.flip(1)[:, :_RANK]  # the most telling first
     return torch.linalg.solve_triangular(usual.T, axes, upper=True).float(), (whitened @ axes).float()
