@@ -1,13 +1,13 @@
 """Two processes of one thread against one: the time of a mining round, and the metrics of whole runs."""
 
 import json
+import math
 import os
 import sys
 import tempfile
-from functools import partial
 from pathlib import Path
 
-from timing import Timed, command, existing, run_cases
+from timing import command, existing, race, run_cases
 
 from visrec_torch import processes
 from visrec_torch.data.public_scenes import read_inria
@@ -25,7 +25,13 @@ def time_mining(root):
         for seed in range(2):
             examples.mine(empty[::4], 96, seed)
             examples.fit(0.01, 2)
-        seconds = Timed(partial(examples.mine, empty, 96, 2, 1)).seconds
+        kept = examples.negatives
+
+        def one_round():
+            examples.negatives = kept
+            examples.mine(empty, 96, 2, 1)
+
+        seconds = race(one_round, repeats=5, patience=math.inf)[0].seconds  # every process must repeat alike
     if processes.rank() == 0:
         print(seconds)
 

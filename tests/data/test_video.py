@@ -1,8 +1,9 @@
-import av
 import numpy as np
 import pytest
 
 from visrec_torch.data.video import read_frames
+
+av = pytest.importorskip("av")  # a bare GPU machine may lack it
 
 
 @pytest.mark.parametrize(("name", "tag"), [("ITU709", 1), ("ITU601", 6)])

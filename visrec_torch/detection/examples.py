@@ -1,5 +1,6 @@
 """A bank's training examples: the objects themselves, and the windows that it most nearly takes for one."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ from visrec_torch.detection.objects import clear_of_objects, framed_object, suit
 from visrec_torch.detection.peaks import peaks
 from visrec_torch.detection.pyramid import Pyramid, build_pyramid, scales_between
 from visrec_torch.detection.templates import Bank, Template
+from visrec_torch.tensors import large_empty
 
 _Scored = tuple[Tensor, Tensor]
 _MOST_PIXELS = 2_000_000  # of a level that is mined
@@ -78,7 +80,11 @@ class Examples:
         # For each template, windows and their scores. Those that shaped the last fit stay.
         found = [[(kept, kept.new_full([len(kept)], torch.inf))] for kept in self.negatives]
 
-        def search(own: list[int]) -> list[list[_Scored]]:
+        # By size, so that the processes of a wave have equal work.
+        order = sorted(range(len(scenes)), key=lambda row: math.prod(scenes[row].size))
+
+        def search(numbers: list[int]) -> list[list[_Scored]]:
+            own = [order[number] for number in numbers]
             images = in_threads(lambda row: scenes[row].load(), own, 2)
             return [
                 self._search(*_varied(scenes[row], image, variety), height, 1_000_003 * seed + row, share, trained)
@@ -120,9 +126,14 @@ class Examples:
         return found
 
     def _hardest(self, parts: list[_Scored]) -> _Scored:
-        rows, scores = map(torch.cat, zip(*parts, strict=True))
-        order = scores.argsort(descending=True, stable=True)[: self.capacity]
-        return rows.index_select(0, order), scores[order]
+        """Each window is copied once, straight to its place. Those that do not fit all land in one spare row."""
+        scores, order = torch.cat([own for _, own in parts]).sort(descending=True, stable=True)
+        count, like = min(len(scores), self.capacity), parts[0][0]
+        hardest = large_empty((count + 1, like.shape[1]), like.dtype, like.device)
+        places = order.argsort().clamp_(max=count).split([len(own) for _, own in parts])
+        for (rows, _), own in zip(parts, places, strict=True):
+            hardest.index_copy_(0, own, rows)
+        return hardest[:count], scores[:count]
 
     def _pyramid(self, image: Tensor, height: float, generator: torch.Generator) -> Pyramid:
         """Scales that start at random, so that each round sees new windows. A small scene is enlarged to hold some."""
