@@ -88,5 +88,5 @@ def test_every_training_command_names_real_settings():
 def test_every_link_leads_somewhere():
     for page in PAGES:
         for target, heading in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text()):
-            content = (page.parent / target).read_bytes().lower()
+            content = (page.parent / target).read_bytes().lower().replace(b",", b"")
             assert not heading or f"# {heading.replace('-', ' ')}\n".encode() in content, (page, target, heading)

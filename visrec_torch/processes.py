@@ -1,5 +1,6 @@
 """Sharing work among the processes of one run. All run the same program, and each gets every result."""
 
+import atexit
 import io
 import os
 import pickle
@@ -46,6 +47,7 @@ def together() -> Iterator[None]:
     """Share work with the other processes that torchrun started, if there are any."""
     if launched() and not distributed.is_initialized():
         distributed.init_process_group("gloo", timeout=timedelta(days=1))  # one fold may take long
+        atexit.register(distributed.destroy_process_group)  # or gloo's threads may abort the exit
         if torch.cuda.is_available():
             torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     with _set_sharing(launched()):
