@@ -137,14 +137,13 @@ class SparseDesign(Design):
         return rows.offsets.numpy(), self.rows.col_indices().numpy(), rows.values.numpy(), float(self.constant)
 
     def column_entries(self) -> Entries:
-        import scipy.sparse
-
-        offsets, columns, values, constant = self.entries()
-        rows = scipy.sparse.csr_array((values, columns, offsets), self.original.shape)
-        both = scipy.sparse.hstack(
-            [rows.tocsc(), scipy.sparse.csc_array(np.full((rows.shape[0], 1), constant, values.dtype))], "csc"
+        columns, count = self.original.T, len(self.original)
+        offsets, rows, values = (part.numpy() for part in (columns.offsets, columns.columns.int(), columns.values))
+        return (
+            np.append(offsets, offsets[-1] + count),
+            np.append(rows, np.arange(count, dtype=rows.dtype)),
+            np.append(values, np.full(count, self.constant, values.dtype)),
         )
-        return both.indptr.astype(np.int64), both.indices, both.data
 
     def times(self, weights: Tensor) -> Tensor:
         return self._product(self.rows, weights[:, :-1]) + self.constant * weights[:, -1:]
