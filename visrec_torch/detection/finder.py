@@ -30,7 +30,7 @@ class BoxFinder(nn.Module):
         super().__init__()
         self.classes, self.overlap, self.floor = list(classes), float(overlap), float(floor)
         self.own_height = 0.0  # of its flattest window
-        self.most = 5000  # candidates in an image, since suppression compares all pairs
+        self.most = 5000  # candidates in an image, since suppression compares each with all that stay
         hold(self, thresholds=thresholds)
 
     @torch.jit.unused
