@@ -13,12 +13,30 @@ import visrec_torch
 from visrec_torch.cli import app
 
 RELEASED = Path(__file__).parent / "released"
+EARLIER, V0_3 = RELEASED / "earlier", RELEASED / "0.3.0"
+ROWS = torch.arange(12.0).view(2, 6)
 
 
-@pytest.mark.parametrize("path", sorted(RELEASED.glob("*.safetensors")), ids=lambda path: path.stem)
-def test_a_released_model_gives_the_same_answers(path):
-    inputs = torch.arange(12.0).view(2, 6) if path.stem == "svm" else [visrec_torch.read_image(RELEASED / "image.png")]
-    found = visrec_torch.load(path)(inputs)
+@pytest.fixture
+def image():
+    return visrec_torch.read_image(RELEASED / "image.png")
+
+
+@pytest.mark.parametrize("path", sorted(V0_3.glob("*.safetensors")), ids=lambda path: path.stem)
+def test_a_model_of_0_3_gives_the_same_answers(path, image):
+    model = visrec_torch.load(path)
+    found = model(ROWS if path.stem == "svm" else [image, image.flip(2)[:, 8:, :150]])
+    if isinstance(found, list):  # each image's boxes above the threshold, and at least its best one
+        counts = [max(1, int((one["scores"] >= model.thresholds[one["labels"]]).sum())) for one in found]
+        found = {f"{key}.{n}": value[: counts[n]] for n, one in enumerate(found) for key, value in one.items()}
+    expected = load_file(path.with_suffix(".answers"))
+    assert all(value.numel() for value in expected.values())
+    torch.testing.assert_close(found if isinstance(found, dict) else {"scores": found}, expected, atol=2e-3, rtol=2e-3)
+
+
+@pytest.mark.parametrize("path", sorted(EARLIER.glob("*.safetensors")), ids=lambda path: path.stem)
+def test_an_earlier_model_gives_the_same_answers(path, image):
+    found = visrec_torch.load(path)(ROWS if path.stem == "svm" else [image])
     if isinstance(found, list):
         found = {key: value[:1] for key, value in found[0].items()}
     expected = load_file(path.with_suffix(".answers"))
@@ -28,14 +46,31 @@ def test_a_released_model_gives_the_same_answers(path):
     torch.testing.assert_close(found if isinstance(found, dict) else {"scores": found}, expected, atol=2e-3, rtol=2e-3)
 
 
-def test_a_released_part_model_gives_the_same_exact_list():
-    found = visrec_torch.load(RELEASED / "dpm.safetensors", exact=True)(
-        [visrec_torch.read_image(RELEASED / "image.png")]
-    )
-    torch.testing.assert_close(found[0], load_file(RELEASED / "dpm.exact"), atol=2e-3, rtol=2e-3)
+def test_an_earlier_part_model_gives_the_same_exact_list(image):
+    found = visrec_torch.load(EARLIER / "dpm.safetensors", exact=True)([image])
+    torch.testing.assert_close(found[0], load_file(EARLIER / "dpm.exact"), atol=2e-3, rtol=2e-3)
 
 
-def test_a_released_index_gives_the_same_hits(tmp_path):
-    shutil.copy(RELEASED / "index.sqlite", tmp_path)
+@pytest.mark.parametrize("folder", [EARLIER, V0_3], ids=lambda folder: folder.name)
+def test_a_released_index_gives_the_same_hits(folder, tmp_path):
+    shutil.copy(folder / "index.sqlite", tmp_path)
     hits = json.loads(CliRunner().invoke(app, ["search", "person", "--index", str(tmp_path), "--json"]).stdout)
-    assert hits == json.loads((RELEASED / "hits.json").read_text()) != []
+    assert hits == json.loads((folder / "hits.json").read_text()) != []
+
+
+@pytest.mark.parametrize("name", ["finished_run", "stopped_run"])
+def test_a_released_run_folder_ends_with_the_same_result(name, tmp_path):
+    pytest.importorskip("hydra")
+    run = visrec_torch.train("svm", output_dir=shutil.copytree(V0_3 / name, tmp_path / "run"))
+    assert run.metrics == pytest.approx(json.loads((V0_3 / "finished_run" / "metrics.json").read_text()))
+    torch.testing.assert_close(run.model(ROWS), load_file(V0_3 / "svm.answers")["scores"], atol=2e-3, rtol=2e-3)
+
+
+def test_a_released_run_folder_is_evaluated(tmp_path):
+    pytest.importorskip("hydra")
+    words = ["evaluate", f"checkpoint={V0_3 / 'finished_run'}", f"output_dir={tmp_path}"]
+    assert CliRunner().invoke(app, words).exit_code == 0
+    trained = json.loads((V0_3 / "finished_run" / "metrics.json").read_text())
+    assert json.loads((tmp_path / "metrics.json").read_text())["accuracy"] == pytest.approx(
+        trained["accuracy"], abs=0.05
+    )
