@@ -13,7 +13,7 @@ import visrec_torch
 from visrec_torch.cli import app
 
 RELEASED = Path(__file__).parent / "released"
-EARLIER, V0_3 = RELEASED / "earlier", RELEASED / "0.3.0"
+V0_3 = RELEASED / "0.3.0"  # the files beside this folder are from earlier versions
 ROWS = torch.arange(12.0).view(2, 6)
 
 
@@ -34,7 +34,7 @@ def test_a_model_of_0_3_gives_the_same_answers(path, image):
     torch.testing.assert_close(found if isinstance(found, dict) else {"scores": found}, expected, atol=2e-3, rtol=2e-3)
 
 
-@pytest.mark.parametrize("path", sorted(EARLIER.glob("*.safetensors")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(RELEASED.glob("*.safetensors")), ids=lambda path: path.stem)
 def test_an_earlier_model_gives_the_same_answers(path, image):
     found = visrec_torch.load(path)(ROWS if path.stem == "svm" else [image])
     if isinstance(found, list):
@@ -47,11 +47,11 @@ def test_an_earlier_model_gives_the_same_answers(path, image):
 
 
 def test_an_earlier_part_model_gives_the_same_exact_list(image):
-    found = visrec_torch.load(EARLIER / "dpm.safetensors", exact=True)([image])
-    torch.testing.assert_close(found[0], load_file(EARLIER / "dpm.exact"), atol=2e-3, rtol=2e-3)
+    found = visrec_torch.load(RELEASED / "dpm.safetensors", exact=True)([image])
+    torch.testing.assert_close(found[0], load_file(RELEASED / "dpm.exact"), atol=2e-3, rtol=2e-3)
 
 
-@pytest.mark.parametrize("folder", [EARLIER, V0_3], ids=lambda folder: folder.name)
+@pytest.mark.parametrize("folder", [RELEASED, V0_3], ids=lambda folder: folder.name)
 def test_a_released_index_gives_the_same_hits(folder, tmp_path):
     shutil.copy(folder / "index.sqlite", tmp_path)
     hits = json.loads(CliRunner().invoke(app, ["search", "person", "--index", str(tmp_path), "--json"]).stdout)
