@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# uv finds or downloads the Python that .python-version names. Where it is not on the path, it is installed here.
+UV := $(or $(shell command -v uv),.uv/bin/uv)
+INSTALL := $(UV) pip install --quiet --compile-bytecode --python .venv --editable
 
-.PHONY: run test lint bench gpu
+.PHONY: run test lint installs bench gpu
 
 run: .venv/installed
 	$(BIN)/python train.py experiment=gender_svm
@@ -15,8 +18,12 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed
-	$(BIN)/python -m pip install --quiet --editable '.[bench]'
+installs: | $(UV)
+	.ci/try-install $(UV) 3.14
+	.ci/try-install $(UV) 3.15
+
+bench: .venv/installed | $(UV)
+	$(INSTALL) '.[bench,torchscript]'
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
 gpu:
@@ -24,7 +31,12 @@ gpu:
 	PYTHONPATH=.:$$PYTHONPATH $(PYTHON) -m pytest -q -m cuda --ignore=tests/run --ignore=tests/search --ignore=tests/test_docs.py
 	PYTHONPATH=.:$$PYTHONPATH $(PYTHON) benchmarks/gpu.py
 
-.venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+.venv/installed: pyproject.toml .python-version | $(UV)
+	$(UV) venv --quiet --clear --seed .venv
+	$(INSTALL) '.[dev,kornia,torchscript]'
 	touch $@
+
+# From another folder, because pyenv would refuse to start here without that very Python.
+.uv/bin/uv:
+	cd / && $(PYTHON) -m venv "$(CURDIR)/.uv"
+	.uv/bin/python -m pip install --quiet uv

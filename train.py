@@ -2,9 +2,7 @@
 
 import sys
 
-from visrec_torch.startup import importing
+from visrec_torch.run.command_line import main
 
 if __name__ == "__main__":
-    with importing():
-        from visrec_torch.run.command_line import main
     main("train", sys.argv[1:])

@@ -7,7 +7,7 @@ import inputs
 import numpy as np
 import torch
 from sklearn.metrics.pairwise import chi2_kernel
-from timing import existing, race, report, run_cases
+from timing import Missing, existing, has_peer, race, report, run_cases
 
 from visrec_torch import features, kernels, read_image
 from visrec_torch.files import find_images
@@ -54,6 +54,8 @@ def dense(args):
 
 def clustering(args):
     """Ours gets the fewest iterations that reach the objective of faiss's default 25."""
+    if not has_peer("faiss"):
+        raise Missing("faiss")
     import faiss
 
     def objective(rows, centres):

@@ -7,9 +7,10 @@ import tempfile
 from pathlib import Path
 
 import torch
-from timing import HEADER, Row, arguments
+from timing import HEADER, Row, arguments, has_peer
 
 SCRIPTS = ["svm", "features", "detection", "models", "commands", "search"]
+OPTIONAL_PEERS = {"sklearnex": "scikit-learn-intelex", "faiss": "faiss"}
 
 if __name__ == "__main__":
     args, rows, failed = arguments(__doc__, SCRIPTS), [], []
@@ -26,4 +27,7 @@ if __name__ == "__main__":
     print(f"{torch.get_num_threads()} threads, torch {torch.__version__}, {args.device}, seed {args.seed}\n{HEADER}")
     for row in sorted(rows, key=lambda row: (-row["floor"] / row["ratio"], row["ratio"])):
         print(Row(**row))
+    for module, name in OPTIONAL_PEERS.items():
+        if not has_peer(module):
+            print(f"{name} cannot be imported here, so no row is against it.")
     sys.exit(f"These failed: {', '.join(failed)}." if failed else 0)

@@ -2,7 +2,6 @@
 
 import warnings
 from functools import partial
-from importlib.util import find_spec
 
 import inputs
 import numpy as np
@@ -10,14 +9,14 @@ import scipy.sparse
 import sklearn.svm
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV
-from timing import race, report, run_cases
+from timing import has_peer, race, report, run_cases
 
 from visrec_torch.sklearn import SVC, SVCCV, LinearSVC
 
 
 def peers(quickest=False):
     """scikit-learn comes last. A job on which it takes minutes asks for the `quickest` alone."""
-    if not find_spec("sklearnex"):
+    if not has_peer("sklearnex"):
         return {"scikit-learn": sklearn.svm.SVC}
     import sklearnex.svm
 

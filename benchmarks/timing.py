@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from dataclasses import asdict, dataclass
+from importlib import import_module
 from pathlib import Path
 
 import torch
@@ -48,6 +49,15 @@ def existing(path):
     if not path.exists():
         raise Missing(path)
     return path
+
+
+def has_peer(module):
+    """Whether a peer imports: one can be installed and still not."""
+    try:
+        import_module(module)
+    except ImportError:
+        return False
+    return True
 
 
 def arguments(description, names):

@@ -9,6 +9,7 @@ from filelock import FileLock
 from PIL import Image
 
 import visrec_torch
+from visrec_torch.exporting import has_torchscript
 
 ROOT = Path(__file__).parent.parent
 # A tiny network with random weights, in place of one that is downloaded.
@@ -20,9 +21,20 @@ OFFLINE = {
 NEEDS_CUDA = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("torchscript") and not has_torchscript():
+        pytest.skip(f"torch {torch.__version__} has no TorchScript: install the extra torchscript")
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=NEEDS_CUDA)])
 def device(request):
     return torch.device(request.param)
+
+
+@pytest.fixture(params=["module", pytest.param("scripted", marks=pytest.mark.torchscript)])
+def in_either_form(request):
+    """Gives a module as it is, and then as TorchScript."""
+    return torch.jit.script if request.param == "scripted" else lambda module: module
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -23,12 +24,21 @@ def test_a_sweep_and_an_evaluation_from_the_scripts(tmp_path):
     def run(script, *words):
         return subprocess.run([sys.executable, ROOT / script, *words], cwd=tmp_path, capture_output=True, check=True)
 
-    run("train.py", "-m", "experiment=svm", "model.C=0.01,10", "output_dir=sweep")
+    swept = run("train.py", "-m", "experiment=svm", "model.C=0.01,10", "output_dir=sweep")
+    assert not re.search(rb"(?i)leak|warn|deprecat", swept.stderr + swept.stdout)
     weak, strong = (json.loads((tmp_path / f"sweep/{job}/metrics.json").read_text())["accuracy"] for job in (0, 1))
     assert weak < strong
     assert b"synthetic" in run("evaluate.py", "checkpoint=sweep/1/model.safetensors", "output_dir=test").stdout
     assert json.loads((tmp_path / "test/metrics.json").read_text())["accuracy"] == pytest.approx(strong, abs=0.06)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["sweep", "test"]
+
+
+def test_help_has_a_line_for_each_experiment_and_data_kind(visrec):
+    text = visrec("train", "--help", "--config-dir", ROOT / "examples" / "own_parts").stdout
+    names = [path.stem for group in ("experiment", "data") for path in (ROOT / "conf" / group).iterdir()]
+    assert [name for name in [*names, "profiles"] if not re.search(rf"^  {name} +\w+.* \w+", text, re.MULTILINE)] == []
+    assert "checkpoint=" in visrec("evaluate", "-h").stdout
+    assert "--multirun" in visrec("train", "--hydra-help").stdout
 
 
 def test_train_evaluate_and_predict_on_a_folder(visrec, photos):

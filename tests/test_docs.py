@@ -12,6 +12,7 @@ from visrec_torch.cli import app
 from visrec_torch.data.images import to_pil
 from visrec_torch.data.samples import make_sample
 from visrec_torch.data.video import write_video
+from visrec_torch.exporting import has_torchscript
 
 ROOT = Path(__file__).parent.parent
 GUIDES = ROOT / "docs" / "guides"
@@ -57,19 +58,23 @@ def test_a_guides_commands_run_as_written(job, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     expected, text, output = job(), (GUIDES / f"{job.__name__}.md").read_text(), ""
     for line in blocks("sh", text).splitlines():
+        if line.endswith(".pt") and not has_torchscript():
+            continue
         result = CliRunner().invoke(app, shlex.split(line)[1:], catch_exceptions=False)
         assert result.exit_code == 0, result.output
         output += result.output
-    exec(blocks("python", text), {})
     assert [part for part in expected if part not in output] == []
+    if not has_torchscript():
+        pytest.skip("the guide's export needs the extra torchscript")
+    exec(blocks("python", text), {})
     assert len(list(tmp_path.glob("*.pt"))) == 1
 
 
 def test_the_python_page_runs_as_written(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     classify()
-    names = {}
-    exec(blocks("python", (ROOT / "docs" / "api.md").read_text()), names)
+    names, code = {}, blocks("python", (ROOT / "docs" / "api.md").read_text())
+    exec(code if has_torchscript() else code.replace('.pt"', '.pt2"'), names)
     assert names["results"][0].label == "striped"
     assert visrec_torch.load("model.safetensors").classes == ["dotted", "striped"]
 

@@ -41,27 +41,36 @@ def new_inputs(experiment):
     return make_sample("vectors" if experiment == "svm" else "objects", draw=1).items[:3]
 
 
+@pytest.mark.parametrize("suffix", [pytest.param(".pt", marks=pytest.mark.torchscript), ".pt2"])
 @pytest.mark.parametrize("experiment", FORMATS)
-def test_exported_files_need_only_torch(experiment, sample_run, tmp_path):
-    model, files = sample_run(experiment).model, []
-    items = new_inputs(experiment)
-    if ".pt2" not in FORMATS[experiment]:
+def test_exported_files_need_only_torch(experiment, suffix, sample_run, tmp_path):
+    model, file, inputs = sample_run(experiment).model, tmp_path / f"model{suffix}", new_inputs(experiment)
+    if suffix not in FORMATS[experiment].split():
         with pytest.raises(visrec_torch.InputError, match="TorchScript"):
-            visrec_torch.export(model, tmp_path / "model.pt2")
-    for suffix in FORMATS[experiment].split():
-        mixed = suffix == ".pt" and experiment != "svm"
-        inputs = (
-            [items[0], items[1, :, :70], items[2].repeat(1, 6, 3)]
-            if mixed
-            else items
-            if experiment == "svm"
-            else items.repeat(1, 1, 5, 1)
-        )
-        files.append(tmp_path / f"model{suffix}")
-        visrec_torch.export(model, files[-1])
-        torch.save((inputs, model(inputs), model.classes), f"{files[-1]}.cases")
-    done = subprocess.run([sys.executable, "-c", WITHOUT_THE_LIBRARY, *files], capture_output=True, text=True)
+            visrec_torch.export(model, file)
+        return
+    if experiment != "svm":
+        mixed = [inputs[0], inputs[1, :, :70], inputs[2].repeat(1, 6, 3)]
+        inputs = mixed if suffix == ".pt" else inputs.repeat(1, 1, 5, 1)
+    visrec_torch.export(model, file)
+    torch.save((inputs, model(inputs), model.classes), f"{file}.cases")
+    done = subprocess.run([sys.executable, "-c", WITHOUT_THE_LIBRARY, file], capture_output=True, text=True)
     assert done.stdout.strip() == "equal", done.stderr[-600:]
+
+
+def test_without_torchscript_one_line_names_the_ways_out(monkeypatch, tmp_path):
+    monkeypatch.delattr(torch.jit, "script", raising=False)
+    with pytest.raises(visrec_torch.InputError, match=r"^[^\n]*\[torchscript\][^\n]*\.pt2[^\n]*$"):
+        visrec_torch.export(visrec_torch.load("car"), tmp_path / "model.pt")
+    assert not list(tmp_path.iterdir())
+
+
+def test_importing_the_library_needs_nothing_of_torchscript():
+    script = (
+        "import torch, torchvision; torch.jit = None;"
+        "from visrec_torch import classifiers, detection, exporting, features, inference, kernels, storage, subspace"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.parametrize("experiment", FORMATS)
@@ -89,6 +98,7 @@ def test_every_experiment_is_listed():
     assert set(FORMATS) == {path.stem for path in (Path(__file__).parents[1] / "conf" / "experiment").iterdir()}
 
 
+@pytest.mark.torchscript
 @pytest.mark.parametrize("name", sorted(set(kernels.__all__) - {"DistanceKernel", "Kernel"}))
 def test_every_kernel_scripts(name):
     kernel = getattr(kernels, name)()
@@ -97,6 +107,7 @@ def test_every_kernel_scripts(name):
         torch.testing.assert_close(torch.jit.script(kernel)(x, x), kernel(x, x))
 
 
+@pytest.mark.torchscript
 @pytest.mark.parametrize(
     "name", ["ColourHistogram", "DenseSIFT", "HOG", "Haar", "LBP", "SIFT", "SIFTMoments", "TexturedHOG"]
 )

@@ -11,6 +11,7 @@ import torch
 
 from visrec_torch.data.images import to_pil
 from visrec_torch.data.samples import make_sample
+from visrec_torch.exporting import has_torchscript
 
 ROOT = Path(__file__).parent.parent
 
@@ -46,5 +47,7 @@ def test_the_wheel_holds_everything_and_takes_a_users_own_parts(tmp_path):
     visrec("--plugin own_parts.py train --config-dir . experiment=profiles output_dir=run")
     assert json.loads((work / "run" / "metrics.json").read_text())["accuracy"] > 0.4
     scores = list(json.loads(visrec("--plugin own_parts.py predict run a.png --json"))[0]["scores"].values())
+    if not has_torchscript():
+        pytest.skip("the rest needs the extra torchscript")
     visrec("--plugin own_parts.py export run model.pt")
     assert torch.jit.load(work / "model.pt")(sample.items[:1])[0].tolist() == pytest.approx(scores, abs=1e-4)

@@ -43,8 +43,7 @@ def plugins(
 @app.command(context_settings=_FOR_HYDRA)
 def train(context: typer.Context) -> None:
     """Run an experiment: experiment=NAME data=KIND data.root=PATH output_dir=DIR."""
-    with importing():
-        from visrec_torch.run.command_line import main
+    from visrec_torch.run.command_line import main
 
     main("train", context.args)
 
@@ -52,8 +51,7 @@ def train(context: typer.Context) -> None:
 @app.command(context_settings=_FOR_HYDRA)
 def evaluate(context: typer.Context) -> None:
     """Test a saved model: checkpoint=FILE data=KIND data.root=PATH."""
-    with importing():
-        from visrec_torch.run.command_line import main
+    from visrec_torch.run.command_line import main
 
     main("evaluate", context.args)
 

@@ -15,6 +15,11 @@ from visrec_torch.errors import InputError
 from visrec_torch.files import replacing
 
 
+def has_torchscript() -> bool:
+    """torch 2.16 removed it."""
+    return hasattr(torch.jit, "script")
+
+
 def export(model: nn.Module, path: str | os.PathLike[str]) -> None:
     """Write TorchScript to a `.pt` file, or a torch.export program to a `.pt2`.
 
@@ -23,6 +28,11 @@ def export(model: nn.Module, path: str | os.PathLike[str]) -> None:
     path = Path(path)
     if path.suffix not in (".pt", ".pt2"):
         raise InputError(f"Cannot export to {path}: the name must end in .pt (TorchScript) or .pt2 (torch.export).")
+    if path.suffix == ".pt" and not has_torchscript():
+        raise InputError(
+            f"torch {torch.__version__} has no TorchScript: install visrec_torch with its extra, "
+            "as '.[torchscript]', or export to a .pt2 file."
+        )
     model = copy.deepcopy(model).cpu().eval()
     extra = {"classes.json": json.dumps(getattr(model, "classes", []))}
     buffer = io.BytesIO()  # torch's own writer turns a full disk into a crash
@@ -38,7 +48,8 @@ def export(model: nn.Module, path: str | os.PathLike[str]) -> None:
 
 def _trace(model: nn.Module) -> torch.export.ExportedProgram:
     refusal = InputError(
-        "torch.export cannot express this model, whose shapes depend on its input. Use TorchScript (.pt)."
+        "torch.export cannot express this model, whose shapes depend on its input. Use TorchScript (.pt)"
+        + ("." if has_torchscript() else ", which needs visrec_torch's extra '.[torchscript]'.")
     )
     if any(getattr(part, "shapes_follow_content", False) for part in model.modules()):
         raise refusal

@@ -7,13 +7,11 @@ import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 # Only `together` turns it on: in a distributed program of the user's own, each process has its own data.
 _sharing = False
 
@@ -85,7 +83,7 @@ def _exchange(result: Any, senders: int) -> list[Any]:
     return results
 
 
-def each_share(work: Callable[[list[Item]], Result], items: Sequence[Item]) -> list[Result]:
+def each_share[Item, Result](work: Callable[[list[Item]], Result], items: Sequence[Item]) -> list[Result]:
     """`work` on each share that is not empty. Of P shares, share p has every Pth item from item p."""
     if count() == 1 or len(items) == 0:
         return [work(list(items))]
@@ -95,12 +93,12 @@ def each_share(work: Callable[[list[Item]], Result], items: Sequence[Item]) -> l
     return _exchange(result, min(count(), len(items)))
 
 
-def shared(work: Callable[[list[Item]], Sequence[Result]], items: Sequence[Item]) -> list[Result]:
+def shared[Item, Result](work: Callable[[list[Item]], Sequence[Result]], items: Sequence[Item]) -> list[Result]:
     """`work(items)`, where that gives one result for each item."""
     shares = each_share(work, items)
     return [shares[place % len(shares)][place // len(shares)] for place in range(len(items))]
 
 
-def by_first(work: Callable[[], Result]) -> Result:
+def by_first[Result](work: Callable[[], Result]) -> Result:
     """Done by the first process alone, while the others wait."""
     return each_share(lambda _: work(), [None])[0]

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 from rich.console import Console
 from rich.markup import escape
@@ -11,7 +10,6 @@ from rich.progress import Progress
 
 from visrec_torch.processes import rank
 
-Item = TypeVar("Item")
 _SECONDS_BETWEEN_LINES = 10
 
 
@@ -44,7 +42,7 @@ def meter(description: str, total: int | None) -> Iterator[Callable[[int], None]
         yield show
 
 
-def track(items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
+def track[Item](items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
     with meter(description, total) as show:
         for done, item in enumerate(items, 1):
             yield item

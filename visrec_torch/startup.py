@@ -1,8 +1,16 @@
 """A quicker start and end for commands."""
 
+import atexit
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+
+def _thaw_for_triton() -> None:
+    """Its bindings print a page of warnings about whatever is not collected at exit."""
+    if "triton" in sys.modules:
+        gc.unfreeze()
 
 
 @contextmanager
@@ -14,3 +22,4 @@ def importing() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+        atexit.register(_thaw_for_triton)

@@ -1,7 +1,6 @@
 """The work of `experiment=gender_svm` in scikit-learn, on intelex where it is installed. Takes LFW's folder."""
 
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import cv2
@@ -16,9 +15,9 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-if find_spec("sklearnex"):
+try:
     from sklearnex.svm import SVC
-else:
+except ImportError:
     from sklearn.svm import SVC
 
 root = Path(sys.argv[1])

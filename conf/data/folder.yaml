@@ -1,3 +1,4 @@
+# Images in a sub-folder for each class
 _target_: visrec_torch.data.folder.read_folder
 root: null
 classes: null

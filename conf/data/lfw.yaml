@@ -1,3 +1,4 @@
+# The LFW faces by gender, downloaded where no root is given
 _target_: visrec_torch.data.public.read_lfw
 root: null
 classes: null

@@ -1,3 +1,4 @@
+# Vectors in LIBSVM's text
 _target_: visrec_torch.data.vectors.read_libsvm
 root: null
 classes: null

@@ -1,3 +1,4 @@
+# A generated sample, which is the default
 _target_: visrec_torch.data.samples.make_sample
 root: null
 classes: null

@@ -89,14 +89,14 @@ def test_dense_sift_matches_opencv_on_its_grid(device):
 
 
 @pytest.mark.parametrize("name", MODULES)
-def test_any_list_gives_each_image_its_own_result_also_when_scripted(name, device):
+def test_any_list_gives_each_image_its_own_result_also_when_scripted(name, device, in_either_form):
     blank = [torch.zeros(3, *size, dtype=torch.uint8) for size in [(40, 40), (1, 1), (3, 200)]]
     images = [image.to(device) for image in (PHOTO[:, :80, :90], PHOTO[:, 100:180, :90], *blank)]
     module = MODULES[name].to(device)
-    scripted = torch.jit.script(module)(images)
+    together = in_either_form(module)(images)
     with torch.device("meta"):
         alone = [module([image])[0] for image in images]
-    for ours, expected in zip(scripted, alone, strict=True):
+    for ours, expected in zip(together, alone, strict=True):
         torch.testing.assert_close(ours, expected, atol=5e-3, rtol=1e-3)
     assert len(alone[0]["keypoints"]) > 5
     assert not any(one["descriptors"].any() for one in alone[2:])

@@ -28,22 +28,22 @@ def described(sizes, device):
     return [{"descriptors": torch.randn(size, 6, device=device) + size / 30} for size in sizes]
 
 
-def test_wallraven_matches_its_definition(device):
+def test_wallraven_matches_its_definition(device, in_either_form):
     found = described([30, 12, 1, 0], device)
     sets = features.Sets(30, torch.zeros(6), torch.eye(6) / 2).to(device)(found)
-    ours = torch.jit.script(kernels.Wallraven())(sets, sets).cpu()
+    ours = in_either_form(kernels.Wallraven())(sets, sets).cpu()
     for i, j in np.ndindex(3, 3):
         similar = (-torch.cdist(found[i]["descriptors"], found[j]["descriptors"]).square() / 4).exp()
         assert ours[i, j] == pytest.approx(float(similar.amax(0).mean() + similar.amax(1).mean()) / 2, abs=1e-5)
     assert ours[3].tolist() == pytest.approx([0, 0, 0, 1], abs=1e-5)
 
 
-def test_kondor_matches_the_bhattacharyya_formula(device):
+def test_kondor_matches_the_bhattacharyya_formula(device, in_either_form):
     found = described([40, 25, 2, 0], device)
     learner = features.SetLearner(40, rank=3, landmarks=10, eta=0.1)
     module = learner.fit(Examples.of(found, torch.arange(4, device=device))).module
     gaussians = module(found).double().cpu()
-    ours = torch.jit.script(kernels.Kondor()).compare(gaussians, gaussians)
+    ours = in_either_form(kernels.Kondor()).compare(gaussians, gaussians)
     covariances = gaussians[:, 1:].mT @ gaussians[:, 1:] + torch.eye(10)
     for i, j in np.ndindex(4, 4):
         middle, apart = (covariances[i] + covariances[j]) / 2, gaussians[i, 0] - gaussians[j, 0]

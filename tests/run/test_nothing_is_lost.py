@@ -54,7 +54,7 @@ def test_a_run_that_fails_to_overwrite_leaves_the_old_one_whole(sample_run, phot
         ("predict car nothing.jpg", "nothing.jpg: No such file"),
         ("train experiment=classify data=folder data.root=/nowhere", "no folder /nowhere"),
         ("train experiment=self_training data=video data.root={cut}", "Cannot read the video"),
-        ("export car {photo}/model.pt", "a0.png"),
+        pytest.param("export car {photo}/model.pt", "a0.png", marks=pytest.mark.torchscript),
     ],
 )
 def test_bad_input_ends_in_one_line(words, cause, sample_run, photos, tmp_path):

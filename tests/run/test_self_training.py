@@ -11,6 +11,7 @@ from visrec_torch.data.images import to_pil
 from visrec_torch.data.samples import make_sample
 from visrec_torch.data.video import write_video
 from visrec_torch.detection import BoostedTemplate
+from visrec_torch.exporting import has_torchscript
 from visrec_torch.tasks.self_training import SelfTrainingTask
 
 FOOTAGE = make_sample("footage")
@@ -54,6 +55,8 @@ def test_rounds_resume_to_the_same_detector(sample_run, tmp_path, stopped):
 def test_boosted_haar_features(tmp_path):
     run = visrec_torch.train("self_training", learner="haar", output_dir=tmp_path, learners={"haar": {"rounds": 1}})
     assert run.metrics["ap"] > 0.8
+    if not has_torchscript():
+        pytest.skip("the rest needs the extra torchscript")
     torch.testing.assert_close(torch.jit.script(run.model)(FOOTAGE.source[:2]), run.model(FOOTAGE.source[:2]))
 
 

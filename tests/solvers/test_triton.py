@@ -34,12 +34,13 @@ print("agree")
 FOR_HOPPER = """
 import triton
 from triton.backends.compiler import GPUTarget
-from visrec_torch.solvers.smo_triton import smo_kernel
+from visrec_torch.solvers.smo_triton import OPTIONS, smo_kernel
 
 for real in ("*fp32", "*fp64"):
     types = [real, "*i64", "*i64", "*fp64", real, "*fp64", "*fp64", "*fp64", "*i64", "i32", "i32", "constexpr"]
     source = triton.compiler.ASTSource(smo_kernel, dict(zip(smo_kernel.arg_names, types)), {"BLOCK": 1024})
-    assert triton.compile(source, GPUTarget("cuda", 90, 32)).asm["cubin"]
+    compiled = triton.compile(source, GPUTarget("cuda", 90, 32), OPTIONS)
+    assert compiled.asm["cubin"] and compiled.metadata.enable_fp_fusion
 print("compiled")
 """
 

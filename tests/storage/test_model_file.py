@@ -29,6 +29,20 @@ def test_a_registered_kernel_trains_saves_and_loads(tmp_path):
     assert (scores.argmax(1) == labels).float().mean() > 0.95
 
 
+@pytest.mark.parametrize("first_line", ["", "from __future__ import annotations"])
+def test_a_module_saves_whatever_its_annotations_name(first_line, tmp_path):
+    source = f"""{first_line}
+class Scaled(nn.Module):
+    def __init__(self, factor: OnlyForTypeChecking):
+        super().__init__()
+        self.factor = factor
+"""
+    names = {"nn": nn}
+    exec(source, names)
+    visrec_torch.save(visrec_torch.register(names["Scaled"])(3), tmp_path / "model.safetensors")
+    assert visrec_torch.load(tmp_path).factor == 3
+
+
 @pytest.mark.parametrize(
     ("metadata", "cause"),
     [

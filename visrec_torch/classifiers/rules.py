@@ -46,7 +46,6 @@ class Pairwise(Rule):
         pair_of[first, second] = pair_of[second, first] = torch.arange(len(first), device="cpu")
         self.register_buffer("pair_of", pair_of, persistent=False)
 
-    @torch.jit.unused
     def pairs(self, device: torch.device) -> Tensor:
         """`[2, P]`: the two classes of each machine."""
         return torch.triu_indices(self.class_count, self.class_count, 1, device=device)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import Tensor
 
@@ -17,8 +17,6 @@ from visrec_torch.data.scenes import Marked, Scene
 from visrec_torch.data.video import count_frames, read_frames
 from visrec_torch.errors import InputError
 from visrec_torch.files import find_images, read_text
-
-Item = TypeVar("Item")
 
 
 @dataclass
@@ -83,7 +81,7 @@ class Footage:
         return [line + ".", *self.notes]
 
 
-def spread_over(numbers: Sequence[Item], count: int) -> list[Item]:
+def spread_over[Item](numbers: Sequence[Item], count: int) -> list[Item]:
     """At most `count` of them, evenly apart."""
     count = min(count, len(numbers))
     return [numbers[place * len(numbers) // count] for place in range(count)]

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pillow_heif
@@ -18,9 +18,6 @@ from torch import Tensor
 from visrec_torch.errors import InputError
 
 pillow_heif.register_heif_opener()
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 @contextmanager
@@ -104,7 +101,9 @@ def as_image(source: Any) -> Tensor:
     return _from_pil(Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels))
 
 
-def in_threads(function: Callable[[Item], Result], items: Iterable[Item], together: int = 8) -> Iterator[Result]:
+def in_threads[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item], together: int = 8
+) -> Iterator[Result]:
     """`map`, on torch's number of threads and only a little ahead of the reader, so that memory stays low."""
     threads, items = torch.get_num_threads(), iter(items)
     pending: deque[Future[list[Result]]] = deque()
@@ -117,7 +116,7 @@ def in_threads(function: Callable[[Item], Result], items: Iterable[Item], togeth
             yield from future.result()
 
 
-def read_ahead(items: Iterator[Item], count: int = 3) -> Iterator[Item]:
+def read_ahead[Item](items: Iterator[Item], count: int = 3) -> Iterator[Item]:
     """The same items, made on another thread while the reader works. None of them may be `None`."""
     with ThreadPoolExecutor(1) as pool:
         pending = deque(pool.submit(next, items, None) for _ in range(count))

@@ -80,7 +80,6 @@ class Components(nn.Module):
     def forward(self, pyramid: Pyramid) -> Tensor:
         return self.combine(self.component_scores(pyramid))
 
-    @torch.jit.unused
     def component_boxes(self, pyramid: Pyramid, rows: Tensor, columns: Tensor) -> Tensor:
         """`[K, components, 4]` in input pixels, for windows of the first image."""
         chosen = self.best(pyramid, self.bank(pyramid), rows, columns)[1][0, :, :, None, None]

@@ -33,7 +33,6 @@ class BoxFinder(nn.Module):
         self.most = 5000  # candidates in an image, since suppression compares each with all that stay
         hold(self, thresholds=thresholds)
 
-    @torch.jit.unused
     def search(self, min_height: float | None, max_height: float | None) -> None:
         """Look for objects of these heights, in pixels."""
         check_positive(min_height=min_height, max_height=max_height)

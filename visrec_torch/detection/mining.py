@@ -1,16 +1,14 @@
 """The loop in which every detector mines its training scenes."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from visrec_torch import processes
 from visrec_torch.progress import meter
 
-Catch = TypeVar("Catch")
 MARGIN = -1.05  # windows that score less do not shape an SVM
 
 
-def mine(
+def mine[Catch](
     count: int,
     wave: int,
     search: Callable[[list[int]], Sequence[Catch]],

@@ -1,63 +1,56 @@
-"""Hydra's command line around the two jobs."""
+"""`train` and `evaluate` as commands. Their help needs no large import, and so comes at once."""
 
-import os
-import secrets
-import sys
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from importlib.resources import files
+from importlib.resources.abc import Traversable
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
-import hydra
-import torch
-from hydra.core.hydra_config import HydraConfig
-from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
-
 from visrec_torch.errors import exit_on_error
-from visrec_torch.run import jobs, sweeps
-from visrec_torch.run.config import CONFIG_PACKAGE, PATH_KEYS, digest, explained, quote, resolve
+from visrec_torch.run import CONFIG_PACKAGE
+from visrec_torch.startup import importing
 
-Job = Literal["train", "evaluate"]
-OmegaConf.register_new_resolver(
-    "sweep_dir", lambda given, name: given or f"outputs/{name}-sweep-{os.environ.get(sweeps.NAME)}", replace=True
-)
-
-
-@exit_on_error()  # before Hydra can add its own words
-def run_job(config: DictConfig) -> float:
-    """One job, alone or in a sweep. It returns the metric that a sweeper should optimise."""
-    settings, hydra_config = resolve(config), HydraConfig.get()
-    if hydra_config.mode == RunMode.MULTIRUN:
-        settings["output_dir"] = str(Path(settings["output_dir"] or hydra_config.sweep.dir, str(hydra_config.job.num)))
-        sweeps.share_cores(hydra_config)
-    if "checkpoint" in settings:
-        run = jobs.evaluate(settings)
-        key = next((key for key in (settings["metric"], "ap", "detection_rate", "error") if key in run.metrics), "")
-    else:
-        run, key = jobs.train(settings), f"validation_{settings['metric']}"
-    if hydra_config.mode == RunMode.MULTIRUN:
-        sweeps.note_job(run.output_dir, list(hydra_config.overrides.task), key, run.metrics.get(key, 0.0))
-    return run.metrics.get(key, 0.0)
+_USAGE = {
+    "train": "visrec train experiment=NAME [data=KIND data.root=PATH] [output_dir=DIR] [SETTING=VALUE]...",
+    "evaluate": "visrec evaluate checkpoint=MODEL [data=KIND data.root=PATH] [output_dir=DIR] [SETTING=VALUE]...",
+}
+_OPTIONS = {
+    "--cfg job": "Print the settings, and run nothing",
+    "-m, --multirun": "Run a job for each value in a list, as in model.C=1,10",
+    "--config-dir DIR": "Find experiments and data kinds in a folder of your own too",
+    "--hydra-help": "List Hydra's other options",
+}
 
 
-def main(job: Job, arguments: Sequence[str]) -> None:
-    sweeping = bool({"-m", "--multirun"} & set(arguments))
-    sys.argv[1:] = [_quote_path(argument, sweeping) for argument in arguments]
-    # The same sweep finds its folder again, and so resumes.
-    named = [argument for argument in arguments if not argument.startswith(("overwrite=", "trainer.", "hydra"))]
-    os.environ.update({sweeps.NAME: digest(named)[:8], sweeps.TOKEN: secrets.token_hex(8)})
-    if "hydra/launcher=submitit_local" in arguments and not any("hydra.sweeper" in word for word in arguments):
-        limit = f"++hydra.sweeper.max_batch_size={torch.get_num_threads()}"  # or it would start every job at once
-        sys.argv.insert(sys.argv.index("hydra/launcher=submitit_local"), limit)
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, and does not print
-    with exit_on_error(), explained():
-        hydra.main(f"pkg://{CONFIG_PACKAGE}", job, version_base="1.3")(run_job)()
+def main(job: Literal["train", "evaluate"], arguments: Sequence[str]) -> None:
+    if {"-h", "--help"} & set(arguments):
+        with exit_on_error():
+            print(*_help_lines(job, arguments), sep="\n")
+        return
+    with importing():
+        from visrec_torch.run import hydra_main
+
+    hydra_main.main(job, arguments)
 
 
-def _quote_path(argument: str, sweeping: bool) -> str:
-    """Let a path hold any character. In a sweep, its commas separate values unless that path exists."""
-    key, _, value = argument.partition("=")
-    literal = key in PATH_KEYS and value not in ("", "null") and value[0] not in "'\"" and "${" not in value
-    if literal and (not sweeping or key == "output_dir" or "," not in value or Path(value).exists()):
-        return f"{key}={quote(value)}"
-    return argument
+def _help_lines(job: str, arguments: Sequence[str]) -> Iterator[str]:
+    words = [word for argument in arguments for word in argument.split("=", 1)]
+    folders = [files(CONFIG_PACKAGE), *(Path(b) for a, b in pairwise(words) if a in ("--config-dir", "-cd"))]
+    sections = {"Experiments": _choices(folders, "experiment")} if job == "train" else {}
+    yield f"Usage: {_USAGE[job]}"
+    for heading, rows in (sections | {"Data kinds": _choices(folders, "data"), "Options": _OPTIONS}).items():
+        yield f"\n{heading}:"
+        yield from (f"  {name:20} {line}".rstrip() for name, line in rows.items())
+
+
+def _choices(folders: Sequence[Traversable], group: str) -> dict[str, str]:
+    """Each config of a group, with its `title` or else the comment on its first line."""
+    lines = {}
+    for file in (file for folder in folders if (folder / group).is_dir() for file in (folder / group).iterdir()):
+        if file.name.endswith(".yaml"):
+            text = file.read_text("utf-8-sig")
+            title = re.search(r"^title: *[\"']?(.*?)[\"']?$", text, re.MULTILINE) or re.match(r"# (?!@)(.*)", text)
+            lines[file.name.removesuffix(".yaml")] = title[1] if title else ""
+    return dict(sorted(lines.items()))

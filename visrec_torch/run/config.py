@@ -23,7 +23,6 @@ from visrec_torch.model_names import PRETRAINED
 from visrec_torch.tasks.recipe import Feature, Method, Recipe
 
 Data = Dataset | SceneSet | Footage
-CONFIG_PACKAGE = "visrec_torch.conf"
 PATH_KEYS = ("data.root", "data.test", "data.labels", "model.vocabulary", "checkpoint", "output_dir")
 
 

@@ -8,8 +8,8 @@ from typing import Any
 from hydra import compose, initialize_config_module
 from hydra.core.global_hydra import GlobalHydra
 
-from visrec_torch.run import jobs
-from visrec_torch.run.config import CONFIG_PACKAGE, explained, quote, resolve
+from visrec_torch.run import CONFIG_PACKAGE, jobs
+from visrec_torch.run.config import explained, quote, resolve
 from visrec_torch.run.folder import Run
 
 

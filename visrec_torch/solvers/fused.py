@@ -4,19 +4,17 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from queue import Empty, SimpleQueue
 from threading import Event
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import torch
-
-Job = TypeVar("Job")
 
 compile_loop: Callable[[Callable[..., Any]], Any] = numba.njit(
     nogil=True, cache=True, fastmath=True, error_model="numpy"
 )
 
 
-def share_out(work: Callable[[Job], None], jobs: Iterable[Job]) -> None:
+def share_out[Job](work: Callable[[Job], None], jobs: Iterable[Job]) -> None:
     """Do the jobs on torch's number of threads. This one works too, and so sees Ctrl-C between two jobs."""
     queue: SimpleQueue[Job] = SimpleQueue()
     for job in jobs:

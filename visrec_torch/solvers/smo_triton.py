@@ -10,6 +10,9 @@ from torch import Tensor
 
 from visrec_torch.solvers import smo_step
 
+# Fused multiply-add, as in the CPU's loop. Triton 3.10 no longer does it unasked.
+OPTIONS = {"enable_fp_fusion": True}
+
 
 @triton.jit
 def _larger(a: tl.tensor, b: tl.tensor) -> tl.tensor:
@@ -96,4 +99,4 @@ def run(*tensors: Tensor) -> None:
     problems, size = tensors[2].shape
     block = max(128, triton.next_power_of_2(size))
     warps = max(1, block // 256)
-    smo_kernel[(problems,)](*tensors, tensors[0].shape[-1], size, BLOCK=block, num_warps=warps)
+    smo_kernel[(problems,)](*tensors, tensors[0].shape[-1], size, BLOCK=block, num_warps=warps, **OPTIONS)

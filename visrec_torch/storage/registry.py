@@ -1,14 +1,21 @@
 """The module classes that a file may name, and a module's description in terms of them."""
 
 import inspect
-from typing import Any, TypeVar
+import sys
+from typing import Any
 
 from torch import Tensor, nn
 
 from visrec_torch import classifiers, detection, features, kernels, subspace
 from visrec_torch.errors import InputError
 
-ModuleClass = TypeVar("ModuleClass", bound=type[nn.Module])
+# An annotation may name what was imported only for type checking, so none is evaluated. Python 3.12, on which
+# `make gpu` runs, evaluates none here.
+_UNEVALUATED: dict[str, Any] = {}
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    _UNEVALUATED["annotation_format"] = Format.FORWARDREF
 
 _BUILT_IN = {
     name: member
@@ -19,7 +26,7 @@ _BUILT_IN = {
 _classes = dict(_BUILT_IN)
 
 
-def register(module_class: ModuleClass) -> ModuleClass:
+def register[ModuleClass: type[nn.Module]](module_class: ModuleClass) -> ModuleClass:
     """Let a module of your own be saved and loaded, under its class's name.
 
     It must keep each argument of its constructor as an attribute of the same name. Arguments may be
@@ -48,7 +55,7 @@ def describe(value: Any, tensors: dict[str, Tensor], path: str = "") -> Any:
     if isinstance(value, nn.Sequential):
         return {"module": name, "children": describe(list(value), tensors, path)}
     arguments = {}
-    for parameter in inspect.signature(type(value)).parameters.values():
+    for parameter in inspect.signature(type(value), **_UNEVALUATED).parameters.values():
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             if not hasattr(value, parameter.name):
                 raise InputError(f"Cannot save a {name}: it must keep its argument as self.{parameter.name}.")

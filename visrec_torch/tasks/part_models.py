@@ -120,6 +120,6 @@ def fit_context(
             )
         table = torch.cat(rows)
         if min(table[:, 0].sum(), (1 - table[:, 0]).sum()) >= 10:
-            weights = torch.tensor(LogisticRegression(C=0.3).fit(table[:, 1:], table[:, 0]).coef_[0]).float()
+            weights = torch.tensor(LogisticRegression(alpha=1 / 0.3).fit(table[:, 1:], table[:, 0]).coef_[0]).float()
             context[label, others] = weights[1:] / (4 * weights[0].clamp(min=0.5))
     return context

@@ -55,13 +55,11 @@ class PartDetector(BoxFinder):
         self.zooms, self.own_height = [model.zoom for model in models], min(map(min, self.heights))
         self.search(min_height, max_height)
 
-    @torch.jit.unused
     def settings(self) -> tuple[Any, ...]:
         """The arguments that `joined` detectors must share."""
         return self.min_height, self.max_height, self.levels, self.viewpoints, self.overlap, self.floor
 
     @classmethod
-    @torch.jit.unused
     def joined(cls, detectors: Sequence["PartDetector"]) -> "PartDetector":
         """One that finds what each of these does, on one pyramid."""
         if len({detector.settings() for detector in detectors}) != 1:
