@@ -8,8 +8,8 @@ from sklearn.datasets import load_svmlight_file, make_classification
 from sklearn.preprocessing import normalize
 from timing import existing
 
+from visrec_torch.data.digits import read_digits
 from visrec_torch.data.public import read_coil100, read_lfw
-from visrec_torch.data.vectors import read_digits
 from visrec_torch.features import Frame, Thumbnail
 
 

@@ -10,7 +10,7 @@ import torch
 from timing import existing
 
 import visrec_torch
-from visrec_torch.data.annotations import read_voc
+from visrec_torch.data.formats.voc import read_voc
 from visrec_torch.data.video import read_frames
 
 

@@ -62,12 +62,14 @@ def test_train_evaluate_and_predict_on_a_folder(visrec, photos):
         ("experiment=gender_svm model.C=nan", "C must be a positive number"),
         ("experiment=gender_svm data=folder data.root=nowhere", "no folder"),
         ("experiment=gender_svm data=folder data.root=photos data.classes=[across]", "only the class 'across'"),
-        ("experiment=gender_svm data=folder data.root=photos", "broken.jpg"),
+        ("experiment=gender_svm data=folder data.root=spoilt", "broken0.jpg"),
         ("experiment=svm data=folder data.root=photos", "holds images"),
     ],
 )
 def test_a_mistake_gets_a_short_message(words, cause, visrec, photos):
     (shutil.copytree(photos, Path("photos")) / "across" / "broken.jpg").write_text("not an image")
+    for number in range(5):
+        (shutil.copytree(photos, Path("spoilt"), dirs_exist_ok=True) / "across" / f"broken{number}.jpg").touch()
     result = visrec("train", *words.split())
     assert result.exit_code == 1
     assert cause in result.output.splitlines()[-1]

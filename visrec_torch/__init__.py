@@ -11,13 +11,15 @@ if TYPE_CHECKING:
     from visrec_torch.errors import InputError
     from visrec_torch.exporting import export
     from visrec_torch.inference import predict
+    from visrec_torch.run.checking import check
     from visrec_torch.run.python import train
     from visrec_torch.storage import load, register, save
 
-__all__ = ["InputError", "export", "load", "predict", "read_image", "register", "save", "train"]
+__all__ = ["InputError", "check", "export", "load", "predict", "read_image", "register", "save", "train"]
 
 _HOMES = {
     "InputError": "errors",
+    "check": "run.checking",
     "export": "exporting",
     "load": "storage",
     "predict": "inference",

@@ -57,6 +57,29 @@ def evaluate(context: typer.Context) -> None:
 
 
 @app.command()
+def check(
+    settings: Annotated[list[str], typer.Argument(help="data=KIND data.root=PATH, and other settings as for train.")],
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the classes, each item and each skipped file.")
+    ] = False,
+    draw: Annotated[Path | None, typer.Option(help="A folder for copies with the labels drawn in.")] = None,
+) -> None:
+    """Show a set as training would see it: classes, parts, groups, box sizes and skipped files."""
+    with importing():
+        from visrec_torch.run.checking import Checked
+        from visrec_torch.run.composing import quote_path
+
+    with exit_on_error():
+        checked = Checked([quote_path(setting) for setting in settings])
+        if as_json:
+            print(json.dumps(checked.as_json()))
+        else:
+            checked.show()
+        if draw is not None:
+            checked.draw(draw)
+
+
+@app.command()
 def predict(
     model: Model,
     paths: Annotated[

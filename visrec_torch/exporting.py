@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from visrec_torch.classifiers import VectorClassifier
+from visrec_torch.data.depth import range_of
 from visrec_torch.errors import InputError
 from visrec_torch.files import replacing
 
@@ -23,7 +24,8 @@ def has_torchscript() -> bool:
 def export(model: nn.Module, path: str | os.PathLike[str]) -> None:
     """Write TorchScript to a `.pt` file, or a torch.export program to a `.pt2`.
 
-    Both carry the class names as the extra file `classes.json`. TorchScript has `.classes` too.
+    Both carry the class names and the range for 16-bit images as the extra files `classes.json` and `pixel_range.json`.
+    TorchScript has `.classes` too.
     """
     path = Path(path)
     if path.suffix not in (".pt", ".pt2"):
@@ -34,7 +36,7 @@ def export(model: nn.Module, path: str | os.PathLike[str]) -> None:
             "as '.[torchscript]', or export to a .pt2 file."
         )
     model = copy.deepcopy(model).cpu().eval()
-    extra = {"classes.json": json.dumps(getattr(model, "classes", []))}
+    extra = {"classes.json": json.dumps(getattr(model, "classes", [])), "pixel_range.json": json.dumps(range_of(model))}
     buffer = io.BytesIO()  # torch's own writer turns a full disk into a crash
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "`torch.jit")  # deprecated upstream

@@ -1,11 +1,13 @@
 """Finding files, reading text, and writing files so that a crash or a full disk never leaves half of one."""
 
 import io
+import json
 import os
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from platformdirs import user_cache_path
 
@@ -15,7 +17,11 @@ IMAGE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm"}
     | {".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"}
 )
-VIDEO_SUFFIXES = frozenset({".3gp", ".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".webm", ".wmv"})
+VIDEO_SUFFIXES = frozenset(
+    {".3g2", ".3gp", ".asf", ".avi", ".f4v", ".flv", ".m4v", ".mkv", ".mov", ".mp4", ".mxf", ".ogv", ".webm", ".wmv"}
+    | {".dav", ".dv", ".m2t", ".m2ts", ".m2v", ".mod", ".mpeg", ".mpg", ".mts", ".tod", ".ts", ".vob"}  # of cameras
+    | {".264", ".265", ".h264", ".h265", ".hevc", ".mjpeg", ".mjpg", ".y4m"}  # bare streams
+)
 MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
 
 
@@ -65,9 +71,25 @@ def read_text(path: Path, megabytes: int = 16) -> str:
         raise InputError(f"Cannot read {path}: it is not UTF-8 text. Save it as UTF-8.") from None
 
 
+def read_json(path: Path, megabytes: int) -> Any:
+    text = read_text(path, megabytes)
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}.") from None
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def free_path(folder: Path, stem: str, suffix: str) -> Path:
+    """A name in this folder that no file has yet."""
+    copy = 1
+    while (path := folder / f"{stem}{f'-{copy}' if copy > 1 else ''}{suffix}").exists():
+        copy += 1
+    return path
 
 
 def cache_folder() -> Path:

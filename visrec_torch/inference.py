@@ -1,23 +1,24 @@
 """`predict`: from files, videos, PIL images or arrays to class names and boxes."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from io import IOBase
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor, nn
 
 from visrec_torch.classifiers import ImageClassifier, VectorClassifier
+from visrec_torch.data.depth import PixelRange, range_of
+from visrec_torch.data.formats.libsvm import read_libsvm_rows
 from visrec_torch.data.images import as_image, in_threads, to_pil
-from visrec_torch.data.vectors import read_libsvm_rows
 from visrec_torch.data.video import Frame, read_frames, write_video
 from visrec_torch.detection import BoxFinder
 from visrec_torch.errors import InputError
-from visrec_torch.files import MEDIA_SUFFIXES, VIDEO_SUFFIXES, find_files
+from visrec_torch.files import MEDIA_SUFFIXES, VIDEO_SUFFIXES, find_files, free_path
 from visrec_torch.predictions import Detections, Prediction, Predictions, Result
 from visrec_torch.progress import meter
 from visrec_torch.storage import load
@@ -46,7 +47,7 @@ def predict(
         if isinstance(model, VectorClassifier):
             return Predictions(_on_rows(model, source, threshold))
         if isinstance(model, ImageClassifier | BoxFinder | RobustPCA):
-            return Predictions(_on_images(model, list(_expand(source)), threshold, on_error))
+            return Predictions(_on_images(model, list(_expand(source, range_of(model))), threshold, on_error))
     raise InputError(f"predict needs a whole classifier or detector, not a {type(model).__name__}. Call that directly.")
 
 
@@ -75,13 +76,25 @@ def _boxed(model: BoxFinder, found: dict[str, Tensor], threshold: float | None, 
     )
 
 
+def _as_rows(source: Any, width: int) -> Tensor:
+    try:
+        rows = torch.atleast_2d(source if isinstance(source, Tensor) else torch.tensor(np.asarray(source)))
+    except (TypeError, ValueError, OSError):
+        raise InputError(
+            f"This model takes rows of numbers or a LIBSVM file, not this {type(source).__name__}."
+        ) from None
+    if rows.shape[1:] != (width,):
+        raise InputError(f"This model takes rows of {width} values, as [N, {width}], not {list(rows.shape)}.")
+    return rows
+
+
 def _on_rows(model: VectorClassifier, source: Any, threshold: float | None) -> Iterator[Prediction]:
     paths = source if isinstance(source, list | tuple) else [source]
     parts: list[tuple[str | None, Tensor]]
     if all(isinstance(path, str | os.PathLike) for path in paths):
         parts = [(str(path), read_libsvm_rows(Path(path), model.width)[0]) for path in paths]
     else:
-        parts = [(None, torch.atleast_2d(source if isinstance(source, Tensor) else torch.tensor(np.asarray(source))))]
+        parts = [(None, _as_rows(source, model.width))]
     for path, rows in parts:
         if not rows.isfinite().all():
             raise InputError("The rows hold NaN or an infinite value.")
@@ -89,30 +102,49 @@ def _on_rows(model: VectorClassifier, source: Any, threshold: float | None) -> I
             yield _labelled(model.classes, scores, threshold, path=path)
 
 
-def _expand(source: Any) -> Iterator[Any]:
-    """Each single image or video in a source."""
-    if isinstance(source, str | os.PathLike) and Path(source).is_dir():
-        found = [path for path in find_files(Path(source)) if path.suffix.lower() in MEDIA_SUFFIXES]
+def _expand(source: Any, pixel_range: PixelRange, fleeting: bool = False) -> Iterator[Any]:
+    """Each single image or video in a source, or why it is none.
+
+    What an iterator gives is `fleeting`: a camera or a TIFF's pages may fill the same buffer again, so it is copied.
+    """
+    if isinstance(source, str | os.PathLike):
+        found: list[Any] = [source]
+        if Path(source).is_dir():
+            found = [path for path in find_files(Path(source)) if path.suffix.lower() in MEDIA_SUFFIXES]
         if not found:
             raise InputError(f"{source} holds no images or videos.")
         yield from found
-    elif isinstance(source, str | os.PathLike | Image.Image) or getattr(source, "ndim", 4) != 4:
-        yield source
-    else:
+    elif _holds_several(source):
         for item in source:
-            yield from _expand(item)
+            yield from _expand(
+                item, pixel_range, fleeting or not isinstance(source, list | tuple | np.ndarray | Tensor)
+            )
+    else:
+        try:
+            yield as_image(source, pixel_range) if fleeting else source
+        except InputError as error:
+            yield error
+
+
+def _holds_several(source: Any) -> bool:
+    if hasattr(source, "ndim"):  # a batch, or a stack of grey images that no count of channels would fit
+        stack = source.ndim == 3 and source.shape[2] > 4 and source.shape[0] not in (1, 3, 4)
+        return source.ndim == 4 or stack or (source.ndim == 1 and source.dtype == object)
+    return isinstance(source, Iterable) and not isinstance(source, bytes | bytearray | memoryview | Mapping | IOBase)
 
 
 def _is_video(item: Any) -> bool:
     return isinstance(item, str | os.PathLike) and Path(item).suffix.lower() in VIDEO_SUFFIXES
 
 
-def _decoded(items: list[Any], prepare: Callable[[Tensor], Tensor]) -> Iterator[tuple[Any, Tensor | InputError]]:
+def _decoded(
+    items: list[Any], prepare: Callable[[Tensor], Tensor], pixel_range: PixelRange
+) -> Iterator[tuple[Any, Tensor | InputError]]:
     """Each image or frame, or why it cannot be read."""
 
     def still(item: Any) -> tuple[Any, Tensor | InputError]:
         try:
-            return item, prepare(as_image(item))
+            return item, item if isinstance(item, InputError) else prepare(as_image(item, pixel_range))
         except InputError as error:
             return item, error
 
@@ -130,7 +162,7 @@ def _decoded(items: list[Any], prepare: Callable[[Tensor], Tensor]) -> Iterator[
 def _on_images(
     model: ImageClassifier | BoxFinder | RobustPCA, items: list[Any], threshold: float | None, on_error: OnError
 ) -> Iterator[Result]:
-    device, pixels = _device_of(model), 0
+    device, pixel_range, pixels = _device_of(model), range_of(model), 0
     waiting: list[tuple[Any, Tensor]] = []
 
     def finish() -> Iterator[Result]:
@@ -142,17 +174,17 @@ def _on_images(
             except ValueError as error:  # a module that scripts can raise no class of ours
                 raise InputError(str(error)) from None
             for source, found in zip(sources, results, strict=True):
-                yield _boxed(model, found, threshold, **_origin(source))
+                yield _boxed(model, found, threshold, pixel_range=pixel_range, **_origin(source))
         else:
             table = model(list(images))["scores"] if isinstance(model, RobustPCA) else model.framed_scores(list(images))
             for source, scores in zip(sources, table.tolist(), strict=True):
-                yield _labelled(model.classes, scores, threshold, **_origin(source))
+                yield _labelled(model.classes, scores, threshold, pixel_range=pixel_range, **_origin(source))
 
     def prepare(image: Tensor) -> Tensor:
         return model.frame.change(image[None])[0] if isinstance(model, ImageClassifier) else image
 
     with meter("Predicting", None if any(map(_is_video, items)) else len(items)) as show:
-        for done, (source, image) in enumerate(_decoded(items, prepare)):
+        for done, (source, image) in enumerate(_decoded(items, prepare, pixel_range)):
             if isinstance(image, InputError):
                 if on_error is None:
                     raise image
@@ -171,9 +203,7 @@ def draw_files(results: Iterable[Result], folder: Path) -> None:
     """Write each image with its result as a JPEG, and each video as an MP4, under a name that is still free."""
     folder.mkdir(parents=True, exist_ok=True)
     for path, own in groupby(results, lambda result: Path(result.path or "image")):
-        suffix, copy = ".mp4" if _is_video(path) else ".jpg", 1
-        while (target := folder / f"{path.stem}{f'-{copy}' if copy > 1 else ''}{suffix}").exists():
-            copy += 1
+        target = free_path(folder, path.stem, ".mp4" if _is_video(path) else ".jpg")
         if _is_video(path):
             frames = zip(own, read_frames(path), strict=False)
             write_video(target, ((frame.time, result.draw(to_pil(image))) for result, (frame, image) in frames))

@@ -5,6 +5,7 @@ from typing import Any
 
 from PIL import Image, ImageDraw, ImageOps
 
+from visrec_torch.data.depth import FULL_RANGE, PixelRange
 from visrec_torch.data.images import as_image, to_pil
 from visrec_torch.data.video import Frame
 from visrec_torch.drawing import PART_COLOUR, draw_boxes
@@ -21,9 +22,10 @@ class Result:
     frame: int | None = None
     time: float | None = None
     source: Any = field(default=None, repr=False)
+    pixel_range: PixelRange = field(default=FULL_RANGE, repr=False)
 
     def as_json(self) -> dict[str, Any]:
-        left_out = ("source",) if self.frame is not None else ("source", "frame", "time")
+        left_out = "source", "pixel_range", *(("frame", "time") if self.frame is None else ())
         return {
             key: value for key, value in vars(self).items() if key not in left_out and (key, value) != ("parts", None)
         }
@@ -31,7 +33,7 @@ class Result:
     def picture(self) -> Image.Image:
         if self.source is None:
             raise InputError("Only images can be plotted.")
-        return to_pil(self.source.read() if isinstance(self.source, Frame) else as_image(self.source))
+        return to_pil(self.source.read() if isinstance(self.source, Frame) else as_image(self.source, self.pixel_range))
 
     def draw(self, picture: Image.Image) -> Image.Image:
         """Add this result to its image."""

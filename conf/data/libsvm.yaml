@@ -1,5 +1,5 @@
 # Vectors in LIBSVM's text
-_target_: visrec_torch.data.vectors.read_libsvm
+_target_: visrec_torch.data.formats.libsvm.read_libsvm
 root: null
 classes: null
 test: null  # the default is <root>.t, where that exists

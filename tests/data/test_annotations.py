@@ -4,7 +4,9 @@ import pytest
 from PIL import Image
 
 from visrec_torch import InputError
-from visrec_torch.data.annotations import read_coco, read_voc, read_yolo
+from visrec_torch.data.formats.coco import read_coco
+from visrec_torch.data.formats.voc import read_voc
+from visrec_torch.data.formats.yolo import read_yolo
 from visrec_torch.data.public_scenes import read_inria, read_uiuc
 
 BOX = [10, 20, 60, 70]

@@ -13,17 +13,21 @@ from sklearn.datasets import dump_svmlight_file
 
 import visrec_torch
 from visrec_torch import InputError, read_image
-from visrec_torch.data.annotations import read_coco, read_voc, read_yolo
 from visrec_torch.data.folder import read_folder
-from visrec_torch.data.footage import read_mot
+from visrec_torch.data.formats.coco import read_coco
+from visrec_torch.data.formats.libsvm import read_libsvm
+from visrec_torch.data.formats.mot import read_mot
+from visrec_torch.data.formats.voc import read_voc
+from visrec_torch.data.formats.yolo import read_yolo
 from visrec_torch.data.images import image_size, to_pil
 from visrec_torch.data.samples import make_sample
-from visrec_torch.data.vectors import read_libsvm
+from visrec_torch.data.survey import examined
 from visrec_torch.tasks.scenes import SceneTask
 
 PHOTO = to_pil(make_sample("objects").items[0, :, :80]).resize((160, 120))
 # What a camera stores, for each EXIF orientation.
 STORED = {1: None, 2: 0, 3: 3, 4: 1, 5: 5, 6: 2, 7: 6, 8: 4}
+READERS = {"voc": read_voc, "coco": read_coco, "yolo": read_yolo}
 
 
 def differs(path, picture=PHOTO):
@@ -100,7 +104,7 @@ def label(folder, kind, boxes, size):
             for a, b, c, d in boxes
         ]
         (folder / "a.txt").write_text("\n".join(rows))
-    return {"voc": read_voc, "coco": read_coco, "yolo": read_yolo}[kind](folder).select(None).train[0]
+    return READERS[kind](folder).select(None).train[0]
 
 
 @pytest.mark.parametrize("kind", ["voc", "coco", "yolo"])
@@ -130,10 +134,11 @@ def test_boxes_follow_the_image_that_the_tool_saw(kind, turn, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["voc", "coco", "yolo"])
-def test_a_box_with_no_area_names_its_file(kind, tmp_path):
+def test_a_box_with_no_area_is_skipped_and_counted(kind, tmp_path):
     PHOTO.save(tmp_path / "a.png")
-    with pytest.raises(InputError, match=r"a\.(xml|json|txt) gives a\.png a box with no area"):
-        label(tmp_path, kind, [[9, 9, 9 + (kind == "voc"), 40]], PHOTO.size)
+    scene = label(tmp_path, kind, [[9, 9, 9 + (kind == "voc"), 40], [20, 30, 80, 90]], PHOTO.size)
+    assert scene.boxes.tolist() == [[20, 30, 80, 90]]
+    assert READERS[kind](tmp_path).notes == ["Skipped 1 box with no area, such as one in a.png."]
 
 
 def test_crowds_and_a_map_of_names(tmp_path):
@@ -168,7 +173,7 @@ def test_own_parts_are_honoured_in_an_unpacked_archive(photos, tmp_path):
     dataset = read_folder(root.parent)
     assert (dataset.classes, dataset.labels.bincount().tolist()) == ([accented, "down"], [20, 20])
     assert dataset.test.tolist() == ["test_set" in path.parts for path in dataset.items]
-    assert "Skipped 10 images" in dataset.notes[0]
+    assert "Skipped 10 images" in dataset.summary()[1]
 
 
 def test_copies_in_any_form_stay_on_one_side(tmp_path):
@@ -180,7 +185,7 @@ def test_copies_in_any_form_stay_on_one_side(tmp_path):
             (tmp_path / folder / "a").mkdir(parents=True, exist_ok=True)
             copy.save(tmp_path / folder / "a" / f"{folder}{number}.{suffix}")
             (tmp_path / folder / "a" / f"{folder}{number}.txt").write_text("0 .5 .5 .2 .2")
-    assert sorted(read_folder(tmp_path).groups.bincount().tolist()) == [1] * 34 + [2] * 6
+    assert sorted(examined(read_folder(tmp_path)).groups.bincount().tolist()) == [1] * 34 + [2] * 6
     assert {int(scene.source.stem[5:]) for scene in SceneTask(read_yolo(tmp_path), 0).seen} == set(range(6, 40))
 
 
@@ -199,7 +204,9 @@ def test_very_unequal_classes_and_one_with_fewer_images_than_folds(tmp_path):
 PAST_THE_LIMITS = """
 import sys
 from visrec_torch import InputError, read_image
-from visrec_torch.data.annotations import read_coco, read_voc, read_yolo
+from visrec_torch.data.formats.coco import read_coco
+from visrec_torch.data.formats.voc import read_voc
+from visrec_torch.data.formats.yolo import read_yolo
 readers = {"huge.png": read_image, "voc": read_voc, "coco": read_coco, "yolo": read_yolo, "laughs": read_voc}
 for name, read in readers.items():
     try:

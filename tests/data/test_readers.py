@@ -10,8 +10,8 @@ from visrec_torch import InputError, read_image
 from visrec_torch.data.download import Download, locate
 from visrec_torch.data.folder import read_folder
 from visrec_torch.data.folds import assign_folds
+from visrec_torch.data.formats.libsvm import read_libsvm
 from visrec_torch.data.public import read_coil100, read_eth80, read_lfw
-from visrec_torch.data.vectors import read_libsvm
 
 GREY = np.arange(60, dtype=np.uint8).reshape(6, 10) * 4
 
@@ -35,7 +35,7 @@ def test_a_folder_skips_clutter_and_groups_copies(photos):
     assert dataset.labels.bincount().tolist() == [11, 10]
     assert dataset.groups[0] == dataset.groups[1]
     assert len(dataset.groups.unique()) == 20
-    assert "notes.txt" in dataset.notes[0]
+    assert "notes.txt" in dataset.summary()[1]
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional as F
 
 import visrec_torch
-from visrec_torch.data.annotations import read_voc
+from visrec_torch.data.formats.voc import read_voc
 from visrec_torch.data.samples import make_sample
 from visrec_torch.detection import PartDetector
 from visrec_torch.detection.parts.component import Component, assemble, describe, face_one_way

@@ -7,12 +7,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from visrec_torch.data.depth import FULL_RANGE, PixelRange, identity_of
 from visrec_torch.data.images import read_image
-from visrec_torch.data.links import linked_groups
+from visrec_torch.data.links import linked_groups_of
+from visrec_torch.data.skipped import Skipped, describe_skipped
 from visrec_torch.errors import InputError
 
 
@@ -24,12 +25,14 @@ class Dataset:
         items: image files, uint8 images `[N, 3, H, W]` or vectors `[N, D]`.
         targets: each example's class.
         subjects: the person or object that each shows, where several examples may show one.
-        copies: a number for each example, shared by those that are copies of one image.
+        relatives: a number for each example, shared by near copies of one image.
         test: the set's own test examples, as a mask. Without it, the set is cross-validated.
         leave_one_out: whether each subject is a fold.
         open_ended: whether vectors omit their trailing zeros, so that their width is not fixed.
         known_classes: a model's classes, to number the labels by.
-        notes: what the reader left out or assumed.
+        notes: what the reader assumed.
+        parts: each example's part as the set names it, where that says more than `test`.
+        fixed_protocol: whether a paper defines the split, so that no relatives are sought.
     """
 
     name: str
@@ -42,7 +45,11 @@ class Dataset:
     known_classes: list[str] | None = None
     synthetic: bool = False
     notes: list[str] = field(default_factory=list)
-    copies: Sequence[int] | None = None
+    relatives: Sequence[int] | None = None
+    parts: Sequence[str | None] | None = None
+    skipped: list[Skipped] = field(default_factory=list)
+    pixel_range: PixelRange = FULL_RANGE
+    fixed_protocol: bool = False
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -76,24 +83,20 @@ class Dataset:
 
     @cached_property
     def groups(self) -> Tensor:
-        """A number for each example, shared by those of one subject and by copies of one image."""
-        keys: list[Sequence[Any]] = [key for key in (self.subjects, self.copies) if key is not None]
-        keys += [] if self.holds_vectors else [self.digests]
-        pairs = [np.zeros((0, 2), int)]
-        for key in keys:
-            _, first, which = np.unique(key, return_index=True, return_inverse=True)
-            pairs.append(np.column_stack([np.arange(len(self)), first[which]]))
-        return torch.from_numpy(linked_groups(len(self), np.concatenate(pairs))).long()
+        """A number for each example, shared by those of one subject and by relatives."""
+        keys: list[Sequence[Any]] = [key for key in (self.subjects, self.relatives) if key is not None]
+        return torch.tensor(linked_groups_of(*keys, range(len(self)) if self.holds_vectors else self.digests))
 
     @cached_property
     def fingerprint(self) -> str:
         """Changes when anything that training sees does."""
         test = None if self.test is None else self.test.tolist()
-        return hashlib.sha256(repr((self.digests, self.targets, self.subjects, test)).encode()).hexdigest()
+        seen = repr((self.digests, self.targets, self.subjects, test)) + identity_of(self.pixel_range)
+        return hashlib.sha256((seen + ("" if self.relatives is None else repr(self.relatives))).encode()).hexdigest()
 
     def load(self, row: int) -> Tensor:
         item = self.items[row]
-        return item if isinstance(item, Tensor) else read_image(item)
+        return item if isinstance(item, Tensor) else read_image(item, self.pixel_range)
 
     def label_of(self, row: int) -> str:
         """What to call an example in a report."""
@@ -107,15 +110,16 @@ class Dataset:
         wanted = {str(name) for name in classes}
         if unknown := sorted(wanted - set(self.classes)):
             raise InputError(f"{self.name} has no class {unknown[0]!r}. It has {', '.join(self.classes)}.")
-        rows = [row for row, target in enumerate(self.targets) if target in wanted]
-        return replace(
-            self,
-            items=self.items[rows] if isinstance(self.items, Tensor) else [self.items[row] for row in rows],
-            targets=[self.targets[row] for row in rows],
-            subjects=None if self.subjects is None else [self.subjects[row] for row in rows],
-            copies=None if self.copies is None else [self.copies[row] for row in rows],
-            test=None if self.test is None else self.test[rows],
-        )
+        return self.take([row for row, target in enumerate(self.targets) if target in wanted])
+
+    def take(self, rows: list[int]) -> "Dataset":
+        columns = {name: getattr(self, name) for name in ("items", "targets", "subjects", "relatives", "parts", "test")}
+        taken: dict[str, Any] = {
+            name: column[rows] if isinstance(column, Tensor) else [column[row] for row in rows]
+            for name, column in columns.items()
+            if column is not None
+        }
+        return replace(self, **taken)
 
     def summary(self) -> list[str]:
         """What was found, for the user to check."""
@@ -131,4 +135,4 @@ class Dataset:
         line += f" in {len(counts)} classes ({', '.join(counts[:20])}{', …' if len(counts) > 20 else ''})"
         if self.test is not None:
             line += f", of which {int(self.test.sum())} are for testing"
-        return [line + ".", *self.notes]
+        return [line + ".", *describe_skipped(self.skipped), *self.notes]

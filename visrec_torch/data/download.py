@@ -40,7 +40,7 @@ class Download:
             path.unlink()
 
 
-def locate(root: str | None, name: str, *downloads: Download) -> Path:
+def locate(root: str | Path | None, name: str, *downloads: Download) -> Path:
     """The user's folder or, if they gave none, the downloaded one."""
     if root is not None:
         return Path(root)

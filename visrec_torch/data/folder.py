@@ -7,17 +7,19 @@ from pathlib import Path
 
 import torch
 
-from visrec_torch.data.copies import find_copies
 from visrec_torch.data.dataset import Dataset
+from visrec_torch.data.formats.tree import Tree, absolute, folded
+from visrec_torch.data.parts import held_out_part, part_named, parts_among
+from visrec_torch.data.relatives import name_subjects
+from visrec_torch.data.skipped import Skipped
 from visrec_torch.errors import InputError
-from visrec_torch.files import IMAGE_SUFFIXES, find_files
 
-_PARTS = {"train": {"train", "training"}, "test": {"test", "testing"}, "val": {"val", "valid", "validation"}}
-_FEWEST_SUBJECTS = 5
+type Places = dict[Path, tuple[str, ...]]  # the names from some folder down to each image
+_NO_CLASS = re.compile(r"images?|imgs?|unknown|unlabell?ed|unsorted|(test|val|valid)\w*", re.IGNORECASE)
 
 
-def read_folder(root: str | None = None, subject: str | None = None) -> Dataset:
-    """Read `root/CLASS/...`, or `root/train/CLASS/...` beside `test` or `val`.
+def read_folder(root: str | Path | None = None, subject: str | None = None) -> Dataset:
+    """Read `root/CLASS/...`, `root/train/CLASS/...` beside `test` or `val`, or `root/CLASS/train/...`.
 
     Args:
         subject: a regular expression for an image's path within its class. The group that it captures names
@@ -25,75 +27,116 @@ def read_folder(root: str | None = None, subject: str | None = None) -> Dataset:
     """
     if root is None:
         raise InputError("data=folder needs data.root=PATH, a folder with one sub-folder for each class.")
-    folder = Path(root)
-    files = {path: path.relative_to(folder).parts for path in find_files(folder)}
-    images = {path: parts for path, parts in files.items() if path.suffix.lower() in IMAGE_SUFFIXES}
-    places, parts = _layout(images)
+    tree, notes = Tree(absolute(root)), list[str]()
+    by_part = _layout(tree.root, {path: tree.place(path) for path in tree.images})
+    part_of = {path: part for part, own in by_part.items() for path in own}
+    places = {path: by_part[part_of[path]][path] for path in tree.images if path in part_of}
     if not places:
-        raise InputError(f"{folder} has no images in sub-folders. Give each class a sub-folder of its own.")
-
-    notes = [
-        f"Skipped {len(paths)} {what}, such as {paths[0].relative_to(folder)}."
-        for what, paths in (
-            ("files that are not images", [path for path in files if path not in images]),
-            ("images outside every class folder", [path for path in images if path not in places]),
-        )
-        if paths
+        raise InputError(f"{root} has no images in sub-folders. Give each class a sub-folder of its own.")
+    images = set(tree.images)
+    skipped = [
+        Skipped(path, "outside every class folder" if path in images else "not an image")
+        for path in tree.files
+        if path not in places
     ]
-    held_out = "test" if "test" in parts.values() else "val"
-    test = torch.tensor([parts.get(path) == held_out for path in places])
-    subjects = None if subject is None else _subjects(list(places.values()), subject, notes)
-    targets = _class_names([place[0] for place in places.values()], test.tolist(), notes)
-    paths, name = list(places), folder.resolve().name
+    parts = [part_of[path] for path in places]
+    held = held_out_part(parts)
+    tested = [held is not None and part == held for part in parts]
+    targets = _class_names([place[0] for place in places.values()], parts, tested, notes)
+    within = ["/".join(place[1:]) for place in places.values()]
     return Dataset(
-        name, paths, targets, subjects, test if test.any() else None, notes=notes, copies=find_copies(paths, targets)
+        tree.root.resolve().name,
+        list(places),
+        targets,
+        None if subject is None else name_subjects(within, targets, subject, notes),
+        torch.tensor(tested) if held else None,
+        notes=notes,
+        parts=parts,
+        skipped=skipped,
     )
 
 
-def _part_named(name: str) -> str | None:
-    words = set(re.findall(r"[a-z]+", name.lower()))
-    return next((part for part, names in _PARTS.items() if names & words), None)
+def _folders(places: Places) -> dict[str, Places]:
+    """The images within each folder of this level. Those that lie loose beside the folders are in none."""
+    folders: dict[str, Places] = defaultdict(dict)
+    for path, place in places.items():
+        if len(place) > 1:
+            folders[place[0]][path] = place[1:]
+    return folders
 
 
-def _layout(images: dict[Path, tuple[str, ...]]) -> tuple[dict[Path, tuple[str, ...]], dict[Path, str | None]]:
-    """Each labelled image's path from its class's folder on, and its part where the set has parts."""
-    places = {path: place for path, place in images.items() if len(place) > 1}
-    deep = {path: place[1:] for path, place in places.items() if len(place) > 2}
-    if len({place[0] for place in places.values()}) == 1 and len({place[0] for place in deep.values()}) > 1:
-        return _layout({path: place[1:] for path, place in places.items()})  # a folder around all, as from an archive
-    parts = {path: part for path in deep if (part := _part_named(places[path][0]))}
-    if "train" in parts.values() and {_part_named(place[0]) for place in places.values()} & {"test", "val"}:
-        return {path: deep[path] for path in parts}, dict(parts)
-    return places, {}
+def _joined(folders: dict[str, Places]) -> Places:
+    return {path: (name, *place) for name, own in folders.items() for path, place in own.items()}
 
 
-def _class_names(folders: list[str], tested: list[bool], notes: list[str]) -> list[str]:
-    """A test folder is the training class of its name, even in another case. Accents compare as they look."""
+def _unwrapped(places: Places) -> dict[str, Places]:
+    """The folders of the first level that has several, since archives put one folder around all, and often two."""
+    folders = inner = _folders(places)
+    while len(inner) == 1:
+        inner = _folders(next(iter(inner.values())))
+    folders = inner or folders
+    # An archive may also hold a second copy of all its folders, in one more beside them.
+    return {
+        name: own
+        for name, own in folders.items()
+        if len(folders) < 3 or _folders(own).keys() != folders.keys() - {name}
+    }
+
+
+def _layout(root: Path, images: Places) -> dict[str | None, Places]:
+    """For each part, the labelled images' places from their class's folder on."""
+    folders = _unwrapped(images)
+    parts = parts_among(folders)
+    trains = [name for name in parts if parts[name] == "train"]
+    if trains and len(set(parts.values())) > 1:
+        if any(_folders(folders[name]) for name in trains):
+            return _parts_then_classes(root, folders, parts)
+        if len(parts) == len(folders):
+            raise InputError(
+                f"{root} has the parts {', '.join(folders)}, but no class folders within them. Give each class one, "
+                "or list the labels in a table, for data=csv."
+            )
+    inner = {name: _folders(own) for name, own in folders.items()}
+    named = [{part_named(name) for name in own} for own in inner.values()]
+    if named and all("train" in own and None not in own for own in named) and any(len(own) > 1 for own in named):
+        by_part: dict[str | None, Places] = defaultdict(dict)
+        for label, own in inner.items():
+            for name, places in own.items():
+                by_part[part_named(name)] |= _joined({label: places})
+        return by_part
+    places = _joined(folders)
+    # The folders around all may name a part, as a lone `train` does.
+    around = next((images[path][: -len(place)] for path, place in places.items()), ())
+    return {next(filter(None, map(part_named, reversed(around))), None): places}
+
+
+def _parts_then_classes(root: Path, folders: dict[str, Places], parts: dict[str, str]) -> dict[str | None, Places]:
+    by_part: dict[str | None, Places] = defaultdict(dict)
+    for name in (name for name in parts if parts[name] == "train"):
+        by_part["train"] |= _joined(_unwrapped(folders[name]))
+    classes = {folded(place[0]) for place in by_part["train"].values()}
+    for name in (name for name in parts if parts[name] != "train"):
+        own = _folders(folders[name])
+        while len(own) == 1 and folded(only := next(iter(own))) not in classes:
+            own = _folders(own[only])  # a wrapper, or a folder such as `test/images` of images without labels
+        own = {
+            label: places for label, places in own.items() if folded(label) in classes or not _NO_CLASS.fullmatch(label)
+        }
+        if own and classes.isdisjoint(map(folded, own)):
+            raise InputError(
+                f"{root / name} has the folders {', '.join(list(own)[:5])}, and training has none of those classes. "
+                "Give them the same names, or move that part away."
+            )
+        by_part[parts[name]] |= _joined(own)
+    return by_part
+
+
+def _class_names(folders: list[str], parts: list[str | None], tested: list[bool], notes: list[str]) -> list[str]:
+    """Another part's folder is the training class of its name, even in another case. Accents compare as they look."""
     names = [unicodedata.normalize("NFC", name) for name in folders]
-    trained = {name for name, test in zip(names, tested, strict=True) if not test}
-    spelling = {name.casefold(): name for name in sorted(trained)}
-    names = [name if name in trained else spelling.get(name.casefold(), name) for name in names]
-    if untrained := sorted(set(names) - trained):
+    first = {name for name, part in zip(names, parts, strict=True) if part in ("train", None)}
+    spelling = {name.casefold(): name for name in sorted(first)}
+    names = [name if name in first else spelling.get(name.casefold(), name) for name in names]
+    if untrained := sorted(set(names) - {name for name, test in zip(names, tested, strict=True) if not test}):
         notes.append(f"{', '.join(untrained)}: in the test part only, and so never recognised.")
     return names
-
-
-def _subjects(places: list[tuple[str, ...]], pattern: str, notes: list[str]) -> list[str] | None:
-    try:
-        matches = [re.search(pattern, "/".join(parts[1:])) for parts in places]
-    except re.error as error:
-        raise InputError(f"data.subject is not a regular expression: {error}.") from None
-    names = [
-        match[match.lastindex or 0] if match else "/".join(parts) for match, parts in zip(matches, places, strict=True)
-    ]
-    by_class = defaultdict(set)
-    for name, parts in zip(names, places, strict=True):
-        by_class[parts[0]].add(name)
-    # Names such as IMG_0001 fit the pattern but tell nothing about who is shown.
-    vague = sorted(label for label, found in by_class.items() if len(found) < _FEWEST_SUBJECTS)
-    if vague:
-        notes.append(
-            f"The names in {', '.join(vague)} show fewer than {_FEWEST_SUBJECTS} subjects, so each image counts as "
-            "its own. If one appears in several images, give each subject a sub-folder."
-        )
-    return ["/".join(parts) if parts[0] in vague else name for name, parts in zip(names, places, strict=True)]

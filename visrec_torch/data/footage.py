@@ -1,9 +1,7 @@
 """A fixed camera's frames, from a video file or a folder, and the boxes that a MOT file gives for them."""
 
 import hashlib
-import math
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,11 +10,15 @@ from typing import Any
 
 from torch import Tensor
 
+from visrec_torch.data.depth import FULL_RANGE, PixelRange, identity_of
+from visrec_torch.data.formats.mot import read_mot
 from visrec_torch.data.images import in_threads, read_image
 from visrec_torch.data.scenes import Marked, Scene
+from visrec_torch.data.skipped import Skipped, describe_skipped
+from visrec_torch.data.survey import range_for, survey_images
 from visrec_torch.data.video import count_frames, read_frames
 from visrec_torch.errors import InputError
-from visrec_torch.files import find_images, read_text
+from visrec_torch.files import find_images
 
 
 @dataclass
@@ -35,18 +37,28 @@ class Footage:
     labels: dict[int, list[Marked]] | None = None
     synthetic: bool = False
     notes: list[str] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    pixel_range: PixelRange = FULL_RANGE
+
+    def __len__(self) -> int:
+        """The frames that train or test."""
+        return len({*self.train, *self.test})
 
     def frames(self, numbers: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
-        """Those with these rising numbers."""
+        """Those with these rising numbers, less any that are damaged."""
         source, shapes = self.source, set()
+        images: Iterator[tuple[int, Tensor]]
         if isinstance(source, Path):
             wanted = numbers if isinstance(numbers, range) else set(numbers)
-            images = (image for _, image in read_frames(source, lambda frame: frame.number + 1 in wanted))
+            every = read_frames(source, lambda frame: frame.number + 1 in wanted, max(numbers, default=0))
+            images = ((frame.number + 1, image) for frame, image in every)
         elif isinstance(source, Tensor):
-            images = (source[number - 1] for number in numbers)
+            images = ((number, source[number - 1]) for number in numbers)
         else:
-            images = (image for image in in_threads(read_image, (source[number - 1] for number in numbers), 2))
-        for number, image in zip(numbers, images, strict=False):
+            damaged = {one.path for one in self.skipped}
+            whole = [number for number in numbers if source[number - 1] not in damaged]
+            images = in_threads(lambda number: (number, read_image(source[number - 1], self.pixel_range)), whole, 2)
+        for number, image in images:
             shapes.add(image.shape)
             if len(shapes) > 1:
                 raise InputError(f"Frame {number} of {self.name} has another size than those before it.")
@@ -60,6 +72,7 @@ class Footage:
     @cached_property
     def fingerprint(self) -> str:
         digest = hashlib.sha256(repr((self.train, self.test, self.labels)).encode())
+        digest.update(identity_of(self.pixel_range).encode())
         if isinstance(self.source, Tensor):
             digest.update(self.source.numpy().tobytes())
         else:
@@ -78,36 +91,13 @@ class Footage:
         if self.labels is not None:
             boxes = sum(len(self.labels.get(number, ())) for number in self.test)
             line += f", and {len(self.test)} frames with {boxes} boxes test"
-        return [line + ".", *self.notes]
+        return [line + ".", *describe_skipped(self.skipped), *self.notes]
 
 
 def spread_over[Item](numbers: Sequence[Item], count: int) -> list[Item]:
     """At most `count` of them, evenly apart."""
     count = min(count, len(numbers))
     return [numbers[place * len(numbers) // count] for place in range(count)]
-
-
-def read_mot(path: Path) -> dict[int, list[Marked]]:
-    """Lines of frame, id, left, top, width, height, and perhaps a 0 for "ignore". Frames and pixels count from 1."""
-    labels: dict[int, list[Marked]] = defaultdict(list)
-    for number, line in enumerate(read_text(path, 512).splitlines(), 1):
-        fields = [text.strip('"') for text in re.split(r"\s*[,;]\s*|\s+", line.strip().rstrip(",;"))]
-        if fields == [""] or fields[0].startswith("#") or (not labels and fields[0].lower().startswith("frame")):
-            continue
-        try:
-            frame, _, left, top, width, height, *rest = values = [float(text) for text in fields]
-        except ValueError:
-            values = []
-        if not (6 <= len(values) <= 10 and all(map(math.isfinite, values))) or (";" in line and "," in line):
-            raise InputError(
-                f"Line {number} of {path} is not 6 to 10 numbers, starting with frame, id, left, top, width and height."
-            )
-        if frame < 1 or frame % 1:
-            raise InputError(f"Line {number} of {path} is of frame {frame:g}, but frames are whole numbers from 1.")
-        if min(width, height) <= 0:
-            raise InputError(f"Line {number} of {path} has a box with no area.")
-        labels[int(frame)].append(("", (left - 1, top - 1, left - 1 + width, top - 1 + height), rest[:1] == [0]))
-    return dict(labels)
 
 
 def _in_counting_order(path: Path) -> list[Any]:
@@ -133,7 +123,8 @@ def read_video(
         raise InputError("data=video needs data.root=PATH: a video file, or a folder of frames.")
     path = Path(root)
     source = sorted(find_images(path), key=_in_counting_order) if path.is_dir() else path
-    count = count_frames(source) if isinstance(source, Path) else len(source)
+    count, fault = count_frames(source) if isinstance(source, Path) else (len(source), None)
+    notes = [f"{path.name} is read as far as it goes: {fault}."] if fault else []
     if count == 0:
         raise InputError(f"{path} holds no frames. Name a video file itself, or a folder of images.")
     every = range(1, count + 1)
@@ -141,6 +132,14 @@ def read_video(
     others = [number for number in every if number not in train] or every
     test = others if test_frames is None else _span("test_frames", test_frames, count, path.name)
     boxes = None if labels is None else read_mot(Path(labels))
-    if boxes is not None and all(hard for number in test for *_, hard in boxes.get(number, ())):
-        raise InputError(f"{labels} has no box that counts in the test frames, {test[0]} to {test[-1]}.")
-    return Footage(path.name, source, train, test, boxes)
+    if boxes is not None:
+        first, last = min(boxes, default=0), max(boxes, default=0)
+        if last > count:
+            raise InputError(f"{labels} has frame {last}, but {path.name} ends at {count}. Is it another video's?")
+        if all(hard for number in test for *_, hard in boxes.get(number, ())):
+            raise InputError(f"{labels} has no box that counts in the test frames, {test[0]} to {test[-1]}.")
+        if test[0] < first or test[-1] > last:  # the file cannot tell an empty frame from one that nobody labelled
+            test = [number for number in test if first <= number <= last]
+            notes.append(f"The labels run from frame {first} to {last}, so no frame outside those is tested.")
+    surveys, skipped = ({}, []) if isinstance(source, Path) else survey_images(source)
+    return Footage(path.name, source, train, test, boxes, False, notes, skipped, range_for(surveys.values()))

@@ -65,7 +65,9 @@ def read_lfw(root: str | None = None) -> Dataset:
         for count, where in ((0, "neither list"), (2, "both lists"))
         if (names := [path.name for path in faces if len(labels[path]) == count])
     ]
-    return Dataset("LFW", paths, [labels[p][0] for p in paths], [faces[p][1] for p in paths], notes=notes)
+    return Dataset(
+        "LFW", paths, [labels[p][0] for p in paths], [faces[p][1] for p in paths], notes=notes, fixed_protocol=True
+    )
 
 
 def read_coil100(root: str | None = None) -> Dataset:
@@ -73,11 +75,18 @@ def read_coil100(root: str | None = None) -> Dataset:
     views = _named(locate(root, "coil100", _COIL), r"obj(\d+)__(\d+)", "obj1__0.png")
     paths = sorted(views, key=lambda path: (int(views[path][1]), int(views[path][2])))
     test = torch.tensor([int(views[path][2]) % 10 != 0 for path in paths])
-    return Dataset("COIL-100", paths, [views[path][1] for path in paths], test=test)
+    return Dataset("COIL-100", paths, [views[path][1] for path in paths], test=test, fixed_protocol=True)
 
 
 def read_eth80(root: str | None = None, all_views: bool = False) -> Dataset:
     """Each object is left out in turn. Five spread views of the 41 are used, unless `all_views`."""
     views = _named(locate(root, "eth80", _ETH), r"(([a-z]+)\d+)-(\d{3}-\d{3})", "apple1-000-000.png")
     paths = [path for path in views if all_views or views[path][3] in _ETH_VIEWS]
-    return Dataset("ETH-80", paths, [views[p][2] for p in paths], [views[p][1] for p in paths], leave_one_out=True)
+    return Dataset(
+        "ETH-80",
+        paths,
+        [views[p][2] for p in paths],
+        [views[p][1] for p in paths],
+        leave_one_out=True,
+        fixed_protocol=True,
+    )

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from visrec_torch.data.images import image_size
 from visrec_torch.data.scenes import Scene, SceneSet
+from visrec_torch.data.skipped import Skipped
+from visrec_torch.data.survey import survey_images
 from visrec_torch.errors import InputError
 from visrec_torch.files import find_images, read_text
 
@@ -17,29 +19,38 @@ def _root(root: str | None, kind: str, name: str) -> Path:
     return Path(root)
 
 
+def _readable(folder: Path, skipped: list[Skipped]) -> list[Path]:
+    surveys, unreadable = survey_images(find_images(folder))
+    skipped += unreadable
+    return list(surveys)
+
+
 def read_inria(root: str | None = None) -> SceneSet:
     """The normalised crops, whose person is the central 96 × 40 pixels, and the scenes with nobody in them."""
-    folder = _root(root, "inria", "INRIAPerson")
+    folder, skipped = _root(root, "inria", "INRIAPerson"), list[Skipped]()
 
     def person(path: Path) -> Scene:
         x, y = (side / 2 for side in image_size(path))
         return Scene.of(path, [("person", (x - 20, y - 48, x + 20, y + 48), False)], True, path.stem[:-1])
 
     train, test = (
-        [*map(person, find_images(folder / crops / part / "pos")), *map(Scene.of, find_images(folder / part / "neg"))]
+        [
+            *map(person, _readable(folder / crops / part / "pos", skipped)),
+            *map(Scene.of, _readable(folder / part / "neg", skipped)),
+        ]
         for crops, part in (("96X160H96", "Train"), ("70X134H96", "Test"))
     )
-    return SceneSet("INRIAPerson", train, test, mirrored=True)
+    return SceneSet("INRIAPerson", train, test, mirrored=True, skipped=skipped)
 
 
 def read_uiuc(root: str | None = None) -> SceneSet:
     """The training crops and the single-scale test, in which every car is 100 × 40 pixels."""
-    folder = _root(root, "uiuc", "the UIUC cars")
+    folder, skipped = _root(root, "uiuc", "the UIUC cars"), list[Skipped]()
     train = [
         Scene.of(path, [("car", (0, 0, *image_size(path)), False)], True)
         if path.name.startswith("pos")
         else Scene.of(path)
-        for path in find_images(folder / "TrainImages")
+        for path in _readable(folder / "TrainImages", skipped)
     ]
     images, test = {path.stem: path for path in find_images(folder / "TestImages")}, []
     for line in filter(str.strip, read_text(folder / "trueLocations.txt").splitlines()):
@@ -49,4 +60,4 @@ def read_uiuc(root: str | None = None) -> SceneSet:
             raise InputError(f"trueLocations.txt has the line {line!r}. Expected a test image's number: (row,column) …")
         boxes = [(int(x), int(y), int(x) + 100, int(y) + 40) for y, x in re.findall(corner, rest)]
         test.append(Scene.of(images[f"test-{number.strip()}"], [("car", box, False) for box in boxes]))
-    return SceneSet("UIUC cars", train, test, rule="uiuc", heights=(36, 44))
+    return SceneSet("UIUC cars", train, test, rule="uiuc", heights=(36, 44), skipped=skipped)

@@ -1,5 +1,6 @@
 """Images with boxes, as every reader for detectors returns them."""
 
+import copy
 import hashlib
 import re
 from collections import Counter
@@ -7,18 +8,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from visrec_torch.data.dataset import Dataset
+from visrec_torch.data.depth import FULL_RANGE, PixelRange, identity_of
 from visrec_torch.data.folds import assign_folds
 from visrec_torch.data.images import image_size, read_image
+from visrec_torch.data.skipped import Skipped, describe_skipped
 from visrec_torch.errors import InputError
 
 SMALLEST_SIDE = 4  # of a box, in pixels
 MOST_BOXES = 10_000  # in one image
 Marked = tuple[str, Sequence[float], bool]  # a class, its box, and whether it is difficult
+# Names for the folder of scenes with no object. Beside one of the first kind, "empty" is a class, as in a car park.
+_BACKGROUND = [
+    re.compile(rf"({names})([ _-]?(images?|imgs?|photos?|samples?|scenes?|google|\d+))?", re.IGNORECASE)
+    for names in ("backgrounds?|bg|neg|negs|negatives?", "empty|none")
+]
 
 
 @dataclass
@@ -28,8 +37,8 @@ class Scene:
     Attributes:
         difficult: objects that neither train nor count, found or not.
         crop: whether it is a cut-out of one object, in which any other is unmarked.
-        group: shared by copies or cut-outs of one photo, which stay on one side of every split.
-        labelled_in: the file that its boxes came from.
+        group: shared by relatives, or cut-outs of one photo, which stay on one side of every split.
+        part: "train", "val" or "test", where the set says.
     """
 
     source: Path | Tensor
@@ -38,7 +47,8 @@ class Scene:
     difficult: Tensor
     crop: bool = False
     group: str | None = None
-    labelled_in: Path | None = None
+    part: str | None = None
+    pixel_range: PixelRange = FULL_RANGE
 
     @classmethod
     def of(
@@ -72,17 +82,25 @@ class Scene:
         return "" if isinstance(self.source, Tensor) else self.source.name
 
     def load(self) -> Tensor:
-        return self.source if isinstance(self.source, Tensor) else read_image(self.source)
+        return self.source if isinstance(self.source, Tensor) else read_image(self.source, self.pixel_range)
 
     def mirrored(self) -> "Scene":
         """With the boxes of its mirror image."""
         x1, y1, x2, y2 = self.boxes.T
-        return replace(self, boxes=torch.stack([self.size[0] - x2, y1, self.size[0] - x1, y2], 1))
+        return self.changed(boxes=torch.stack([self.size[0] - x2, y1, self.size[0] - x1, y2], 1))
+
+    def changed(self, **changes: Any) -> "Scene":
+        """A copy that keeps its size and its digest, which would each take a reading of the file."""
+        scene = copy.copy(self)
+        vars(scene).update(changes)
+        return scene
 
     def only(self, classes: set[str]) -> "Scene":
         rows = [row for row, name in enumerate(self.names) if name in classes]
-        return replace(
-            self, boxes=self.boxes[rows], names=[self.names[row] for row in rows], difficult=self.difficult[rows]
+        if len(rows) == len(self.names):
+            return self.changed()
+        return self.changed(
+            boxes=self.boxes[rows], names=[self.names[row] for row in rows], difficult=self.difficult[rows]
         )
 
 
@@ -111,6 +129,7 @@ class SceneSet:
         rule: how boxes are matched and AP is summed: "voc07", "voc" or "uiuc".
         mirrored: whether each object comes with its mirror image already.
         heights: the least and the most that objects measure, in a set that is known to be of one scale.
+        relatives: each image's group, where relatives or subjects were found. It is part of the fingerprint.
     """
 
     name: str
@@ -121,23 +140,34 @@ class SceneSet:
     heights: tuple[float, float] | None = None
     synthetic: bool = False
     notes: list[str] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    relatives: Sequence[int] | None = None
+
+    def __len__(self) -> int:
+        return len(self.train) + len(self.test)
+
+    @property
+    def pixel_range(self) -> PixelRange:
+        return self.train[0].pixel_range if self.train else FULL_RANGE
 
     @classmethod
     def from_crops(cls, dataset: Dataset) -> "SceneSet":
         """From a folder for each class of tight cut-outs, beside one of scenes without any, such as "background"."""
-        empty = [name for name in dataset.classes if re.match(r"neg|background|empty|none$", name.lower())]
+        named = ([name for name in dataset.classes if pattern.fullmatch(name)] for pattern in _BACKGROUND)
+        empty = next(filter(None, named), [])
         if dataset.holds_vectors or not empty:
             raise InputError(
-                f"A detector needs boxes (data=voc, coco or yolo), or cut-outs beside a folder named background. "
-                f"{dataset.name} has neither."
+                f"A detector needs boxes (data=voc, coco, yolo, labelme or csv), or cut-outs beside a folder named "
+                f"background. {dataset.name} has neither."
             )
         parts: tuple[list[Scene], list[Scene]] = [], []
         for row, (item, name) in enumerate(zip(dataset.items, dataset.targets, strict=True)):
             scene = Scene.of(item)
             scene = scene if name in empty else Scene.of(item, [(name, (0, 0, *scene.size), False)], crop=True)
-            scene.group = f"copy {int(dataset.groups[row])}"
+            scene.group, scene.pixel_range = f"copy {int(dataset.groups[row])}", dataset.pixel_range
+            scene.part = dataset.parts[row] if dataset.parts else None
             parts[dataset.test is not None and bool(dataset.test[row])].append(scene)
-        return cls(dataset.name, *parts, notes=dataset.notes)
+        return cls(dataset.name, *parts, notes=dataset.notes, skipped=dataset.skipped, relatives=dataset.relatives)
 
     @cached_property
     def classes(self) -> list[str]:
@@ -149,7 +179,8 @@ class SceneSet:
             [(s.digest, s.boxes.tolist(), s.names, s.difficult.tolist()) for s in part]
             for part in (self.train, self.test)
         ]
-        return hashlib.sha256(repr(parts).encode()).hexdigest()
+        seen = repr(parts) + identity_of(self.pixel_range) + ("" if self.relatives is None else repr(self.relatives))
+        return hashlib.sha256(seen.encode()).hexdigest()
 
     def select(self, classes: Sequence[object] | None) -> "SceneSet":
         """Only the boxes of these classes, cut to their images. Those that are then too small count as difficult."""
@@ -160,10 +191,6 @@ class SceneSet:
 
         def tidy(scene: Scene) -> Scene:
             scene = scene.only(wanted)
-            if ((scene.boxes[:, 2:] == scene.boxes[:, :2]).any(1) & ~scene.difficult).any():
-                raise InputError(
-                    f"{scene.labelled_in} gives {scene.label} a box with no area. Redraw or delete that box."
-                )
             if scene.names and self.rule != "uiuc":  # its rule goes by the corner, which may lie outside
                 inside = scene.boxes.clamp(min=0).minimum(torch.tensor(scene.size * 2))
                 small, lost = ((b[:, 2:] - b[:, :2]).amin(1) < SMALLEST_SIDE for b in (scene.boxes, inside))
@@ -182,6 +209,7 @@ class SceneSet:
         boxes = ", ".join(f"{name}: {counts[name]}" for name in self.classes[:20]) + ", …" * (len(counts) > 20)
         tested = f", of which {len(self.test)} are for testing" if self.test else ""
         return [
-            f"{self.name}: {len(self.train) + len(self.test)} images{tested}, with {counts.total()} boxes ({boxes}).",
+            f"{self.name}: {len(self)} images{tested}, with {counts.total()} boxes ({boxes}).",
+            *describe_skipped(self.skipped),
             *self.notes,
         ]

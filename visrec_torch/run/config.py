@@ -18,8 +18,10 @@ from omegaconf.errors import OmegaConfBaseException
 from visrec_torch.data.dataset import Dataset
 from visrec_torch.data.footage import Footage
 from visrec_torch.data.scenes import SceneSet
+from visrec_torch.data.survey import examined
 from visrec_torch.errors import InputError
 from visrec_torch.model_names import PRETRAINED
+from visrec_torch.run.stored_settings import current_reader
 from visrec_torch.tasks.recipe import Feature, Method, Recipe
 
 Data = Dataset | SceneSet | Footage
@@ -75,8 +77,9 @@ def read_dataset(data: dict[str, Any]) -> Data:
     options = {key: value for key, value in data.items() if key not in ("classes", "crop")}
     classes = data.get("classes")
     with explained():
-        reader = get_method(options.pop("_target_"))
-    return reader(**options).select(classes if classes is None or isinstance(classes, list) else [classes])
+        reader = get_method(current_reader(options.pop("_target_")))
+    dataset = reader(**options).select(classes if classes is None or isinstance(classes, list) else [classes])
+    return examined(dataset) if isinstance(dataset, Dataset) else dataset
 
 
 def as_views(dataset: Data) -> Dataset | Footage:

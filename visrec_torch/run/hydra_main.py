@@ -16,7 +16,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from visrec_torch.errors import exit_on_error
 from visrec_torch.run import CONFIG_PACKAGE, jobs, sweeps
-from visrec_torch.run.config import PATH_KEYS, digest, explained, quote, resolve
+from visrec_torch.run.composing import quote_path
+from visrec_torch.run.config import digest, explained, resolve
 
 OmegaConf.register_new_resolver(
     "sweep_dir", lambda given, name: given or f"outputs/{name}-sweep-{os.environ.get(sweeps.NAME)}", replace=True
@@ -42,7 +43,7 @@ def run_job(config: DictConfig) -> float:
 
 def main(job: str, arguments: Sequence[str]) -> None:
     sweeping = bool({"-m", "--multirun"} & set(arguments))
-    sys.argv[1:] = [_quote_path(argument, sweeping) for argument in arguments]
+    sys.argv[1:] = [quote_path(argument, sweeping) for argument in arguments]
     # The same sweep finds its folder again, and so resumes.
     named = [argument for argument in arguments if not argument.startswith(("overwrite=", "trainer.", "hydra"))]
     os.environ.update({sweeps.NAME: digest(named)[:8], sweeps.TOKEN: secrets.token_hex(8)})
@@ -53,12 +54,3 @@ def main(job: str, arguments: Sequence[str]) -> None:
     # Since Python 3.14 argparse checks each help text, and one of Hydra 1.3's is no string. Hydra 1.4 mends that.
     with exit_on_error(), explained(), patch.object(ArgumentParser, "_check_help"):
         hydra.main(f"pkg://{CONFIG_PACKAGE}", job, version_base="1.3")(run_job)()
-
-
-def _quote_path(argument: str, sweeping: bool) -> str:
-    """Let a path hold any character. In a sweep, its commas separate values unless that path exists."""
-    key, _, value = argument.partition("=")
-    literal = key in PATH_KEYS and value not in ("", "null") and value[0] not in "'\"" and "${" not in value
-    if literal and (not sweeping or key == "output_dir" or "," not in value or Path(value).exists()):
-        return f"{key}={quote(value)}"
-    return argument

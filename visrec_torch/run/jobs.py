@@ -11,6 +11,7 @@ import yaml
 
 from visrec_torch import processes, storage
 from visrec_torch.data.footage import Footage
+from visrec_torch.data.skipped import refuse_if_in_doubt
 from visrec_torch.detection import BoxFinder
 from visrec_torch.errors import InputError
 from visrec_torch.files import read_text, write_text
@@ -30,6 +31,7 @@ from visrec_torch.run.config import (
 )
 from visrec_torch.run.folder import Run, claim, deliver, print_table, read_record, write_record
 from visrec_torch.run.launching import WORKER, launch, process_count
+from visrec_torch.run.stored_settings import as_released
 from visrec_torch.subspace import RobustPCA
 from visrec_torch.tasks import evaluation
 from visrec_torch.tasks.classification import ClassificationTask
@@ -64,6 +66,7 @@ def train(settings: dict[str, Any]) -> Run:
         return _show(folder)
 
     def finish() -> None:
+        task.outcome.model.pixel_range = dataset.pixel_range
         storage.save(task.outcome.model, work / "model.safetensors")
         write_record(work, trained=[digest[:12] for digest in task.trained_digests])
         warning = f"For real data, run: {settings['real_command']}" if dataset.synthetic else ""
@@ -139,6 +142,7 @@ def _data_to_test(data: dict[str, Any] | None, run: Path) -> dict[str, Any]:
 def _announced(dataset: Data) -> Data:
     for line in () if WORKER in os.environ else dataset.summary():  # its launcher has said these
         say(line)
+    refuse_if_in_doubt(dataset.name, dataset.skipped, len(dataset))
     return dataset
 
 
@@ -147,7 +151,7 @@ def _synthetic(dataset: Data) -> str:
 
 
 def _open(settings: dict[str, Any], identity: dict[str, str], *products: str) -> tuple[Path, Path | None]:
-    config = digest({key: value for key, value in settings.items() if key not in _NOT_PART_OF_THE_RESULT})
+    config = digest({key: value for key, value in as_released(settings).items() if key not in _NOT_PART_OF_THE_RESULT})
     folder = Path(settings["output_dir"] or f"outputs/{settings['name']}-{config[:8]}").absolute()
 
     def prepare() -> Path | None:

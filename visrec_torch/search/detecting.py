@@ -5,13 +5,16 @@ import math
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
 import torch
 from torch import Tensor
 
+from visrec_torch.data.depth import PixelRange, range_of
 from visrec_torch.data.images import in_threads, read_ahead, read_image
-from visrec_torch.data.video import Frame, read_frames
+from visrec_torch.data.video import Frame, IncompleteVideo, read_frames
 from visrec_torch.detection import BoxFinder, PartDetector
 from visrec_torch.errors import InputError
 from visrec_torch.features import images
@@ -40,6 +43,13 @@ class Detectors:
                 (model.id, name): value
                 for name, value in zip(detector.classes, detector.thresholds.tolist(), strict=True)
             }
+
+    def by_range(self, job: Job) -> list[tuple[Job, PixelRange]]:
+        """A photo of 16 bits is read once for each range that its models have."""
+        alike: dict[PixelRange, list[Model]] = defaultdict(list)
+        for model in job.models:
+            alike[range_of(self.loaded[model])].append(model)
+        return [(replace(job, models=tuple(models)), pixel_range) for pixel_range, models in alike.items()]
 
     def _teams(self, models: tuple[Model, ...]) -> Iterator[tuple[BoxFinder, int, list[_Class]]]:
         alike: dict[object, list[Model]] = defaultdict(list)
@@ -111,17 +121,18 @@ class Writer:
         if job.reached is None:
             with self.database:
                 self._clear("moments", job)
-        for frame, image in read_ahead(read_frames(job.path, wanted)):
-            rows = [
-                (job.id, *own, frame.time, json.dumps(boxes)) for own, boxes in self.detect(job.models, image).items()
-            ]
-            with self.database:
-                self.database.executemany("INSERT OR REPLACE INTO moments VALUES (?, ?, ?, ?, ?)", rows)
-                self._measure(job, image)
-                self._mark(job, frame.time)
-            yield
-        if slot < 0:
-            raise InputError(f"Cannot read the video {job.path}: it has no frames.")
+        incomplete = None
+        try:
+            for frame, image in read_ahead(read_frames(job.path, wanted)):
+                found = self.detect(job.models, image)
+                rows = [(job.id, *own, frame.time, json.dumps(boxes)) for own, boxes in found.items()]
+                with self.database:
+                    self.database.executemany("INSERT OR REPLACE INTO moments VALUES (?, ?, ?, ?, ?)", rows)
+                    self._measure(job, image)
+                    self._mark(job, frame.time)
+                yield
+        except IncompleteVideo as error:  # what it has can be searched, but it stays unfinished, and so is named again
+            incomplete = error
         with self.database:
             self._clear("hits", job)
             for own in (own for own in self.thresholds if own[0] in {model.id for model in job.models}):
@@ -130,14 +141,17 @@ class Writer:
                 step = max(1 / rate, duration - last)  # a slow video has fewer frames than samples
                 for seen in appearances(moments, self.thresholds[own], step, duration):
                     self._add_hit(job, own, seen.score, seen.boxes, seen.start, seen.end)
-            self._clear("moments", job)
             self.database.execute("UPDATE files SET duration = ? WHERE id = ?", (duration, job.id))
-            self._mark(job, None)
+            if incomplete is None:
+                self._clear("moments", job)
+                self._mark(job, None)
+        if incomplete is not None:
+            raise incomplete
 
 
-def _read(job: Job) -> tuple[Job, Tensor | InputError]:
+def _read(detectors: Detectors, job: Job) -> tuple[Job, list[tuple[Job, Tensor]] | InputError]:
     try:
-        return job, read_image(job.path)
+        return job, [(share, read_image(job.path, pixel_range)) for share, pixel_range in detectors.by_range(job)]
     except InputError as error:
         return job, error
 
@@ -145,17 +159,17 @@ def _read(job: Job) -> tuple[Job, Tensor | InputError]:
 @torch.no_grad()
 def run_jobs(database: sqlite3.Connection, jobs: Sequence[Job], detectors: Detectors, on_error: OnError) -> int:
     """Photos first, since they are quick. Returns how many files failed."""
-    writer, failed, done = Writer(database, detectors), set(), 0
+    writer, read, failed, done = Writer(database, detectors), partial(_read, detectors), set(), 0
     with meter("Indexing", len(jobs)) as show:
         for is_video, group in groupby(
             sorted(jobs, key=lambda job: job.rate is not None), lambda job: job.rate is not None
         ):
-            for job, image in ((job, None) for job in group) if is_video else in_threads(_read, group, 1):
+            for job, photos in ((job, []) for job in group) if is_video else in_threads(read, group, 1):
                 try:
-                    if isinstance(image, InputError):
-                        raise image
-                    if image is not None:
-                        writer.photo(job, image)
+                    if isinstance(photos, InputError):
+                        raise photos
+                    for share, image in photos:
+                        writer.photo(share, image)
                     for _ in writer.video(job, job.rate) if job.rate else ():
                         show(done)
                 except ValueError as error:  # a detector's own refusals do not name the file

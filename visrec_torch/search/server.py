@@ -18,7 +18,7 @@ from fastapi.staticfiles import StaticFiles
 from PIL import Image
 from torch import Tensor
 
-from visrec_torch.data.images import read_image, to_pil
+from visrec_torch.data.images import read_to_show, to_pil
 from visrec_torch.data.video import read_from, write_video
 from visrec_torch.errors import InputError
 from visrec_torch.files import VIDEO_SUFFIXES
@@ -90,7 +90,7 @@ def create_app(folder: Path) -> FastAPI:
     @app.get("/picture/{file}")
     def picture(file: Id, time: Time = 0, size: Annotated[int, Query(ge=16, le=4096)] = 320) -> Response:
         path, buffer = path_of(file), io.BytesIO()
-        frame = next(read_from(path, time), None) if path.suffix.lower() in VIDEO_SUFFIXES else (0, read_image(path))
+        frame = next(read_from(path, time), None) if path.suffix.lower() in VIDEO_SUFFIXES else (0, read_to_show(path))
         if frame is None:
             raise HTTPException(404, "The video ends before that.")
         _fitted(frame[1], size).save(buffer, "jpeg", quality=88)

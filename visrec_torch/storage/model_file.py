@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -9,6 +10,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save as serialise
 from torch import Tensor, nn
 
+from visrec_torch.data.depth import FULL_RANGE, WHITE, range_of
 from visrec_torch.detection import BoxFinder, PartDetector
 from visrec_torch.errors import InputError
 from visrec_torch.features import Words
@@ -17,13 +19,15 @@ from visrec_torch.model_names import find_model
 from visrec_torch.storage.registry import build, describe
 from visrec_torch.storage.release5 import read_release5
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # which adds `pixel_range`. A model with the full range is still written as 1
 
 
 def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
     """Write a module that is built from registered classes."""
     tensors: dict[str, Tensor] = dict(model.state_dict())
-    metadata = {"format_version": str(FORMAT_VERSION), "model": json.dumps(describe(model, tensors))}
+    metadata = {"format_version": "1", "model": json.dumps(describe(model, tensors))}
+    if range_of(model) != FULL_RANGE:
+        metadata |= {"format_version": "2", "pixel_range": json.dumps(range_of(model))}
     # Copies, because the format refuses views and tensors that share memory.
     copies = {
         name: t.detach().to("cpu", copy=True, memory_format=torch.contiguous_format) for name, t in tensors.items()
@@ -64,7 +68,7 @@ def load(
 def _read(path: Path) -> nn.Module:
     try:
         if path.suffix.lower() == ".mat":
-            return read_release5(path)
+            return _with_range(read_release5(path), FULL_RANGE)
         with safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
             if not {"format_version", "model"} <= metadata.keys():
@@ -74,6 +78,7 @@ def _read(path: Path) -> nn.Module:
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         model = build(json.loads(metadata["model"]), tensors)
         model.load_state_dict({name: tensors[name] for name in model.state_dict()})
+        _with_range(model, json.loads(metadata["pixel_range"]) if "pixel_range" in metadata else FULL_RANGE)
     except InputError as error:
         raise InputError(f"Cannot load {path}: {error}") from None
     except (
@@ -86,6 +91,14 @@ def _read(path: Path) -> nn.Module:
         RuntimeError,
     ) as error:
         raise InputError(f"Cannot load {path}: it is damaged, cut off or not a model ({error}).") from None
+    return model
+
+
+def _with_range(model: nn.Module, pixel_range: Sequence[int]) -> nn.Module:
+    black, white = map(int, pixel_range)
+    if not 0 <= black < white <= WHITE:
+        raise ValueError(f"its pixel range is {pixel_range}")
+    model.pixel_range = black, white  # type: ignore[assignment]
     return model
 
 

@@ -8,7 +8,9 @@ from torch import Tensor, nn
 
 from visrec_torch.classifiers import ImageClassifier, VectorClassifier
 from visrec_torch.data.dataset import Dataset
+from visrec_torch.data.depth import range_of
 from visrec_torch.data.footage import Footage
+from visrec_torch.data.formats.libsvm import check_width
 from visrec_torch.data.scenes import SceneSet
 from visrec_torch.detection import BoxFinder, PartDetector
 from visrec_torch.errors import InputError
@@ -32,6 +34,11 @@ def evaluate(
 
     Classes are matched by name.
     """
+    if isinstance(dataset, SceneSet):
+        for scene in dataset.train + dataset.test:
+            scene.pixel_range = range_of(model)
+    else:
+        dataset.pixel_range = range_of(model)
     if isinstance(model, RobustPCA) and not isinstance(dataset, SceneSet):
         return measure_subspaces(model.to(device), dataset), []
     if isinstance(model, BoxFinder) and isinstance(dataset, Footage):
@@ -74,7 +81,9 @@ def _classify(model: ImageClassifier | VectorClassifier, dataset: Dataset, devic
 
         scores = torch.stack(shared(score, rows.tolist())).cpu()
     elif isinstance(model, VectorClassifier) and dataset.holds_vectors and isinstance(dataset.items, Tensor):
-        if dataset.items.shape[1] != model.width and not dataset.open_ended:
+        if dataset.open_ended:
+            check_width(dataset.name, dataset.items[rows], model.width)
+        elif dataset.items.shape[1] != model.width:
             raise InputError(f"The model takes {model.width} values, but {dataset.name} has {dataset.items.shape[1]}.")
         vectors = nn.functional.pad(dataset.items[rows], (0, model.width - dataset.items.shape[1]))
         scores = model(vectors.to(device)).cpu()

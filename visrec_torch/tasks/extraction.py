@@ -74,7 +74,9 @@ def _of_images(
         (name, variant): dict.fromkeys(rows) for name in used for variant, rows in enumerate(needed)
     }
     caches = {
-        (name, variant): FeatureCache([frame, *[Mirror()] * variant, used[name]], device)
+        (name, variant): FeatureCache(
+            [frame, *[Mirror()] * variant, used[name]], device, repr(dataset.pixel_range).encode()
+        )
         for name, variant in items
         if recipe.cache and variant <= recipe.mirror
     }

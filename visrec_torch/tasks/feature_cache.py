@@ -35,6 +35,7 @@ class FeatureCache:
         package = Path(features.__file__).parent
         for source in [
             *sorted(package.glob("*.py")),
+            package.parent / "data" / "depth.py",
             package.parent / "data" / "images.py",
             package.parent / "tensors.py",
         ]:

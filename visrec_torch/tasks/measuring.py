@@ -162,7 +162,9 @@ class TiltedScene(Scene):
         angle = 180 * float(torch.rand((), generator=generator))
         before, after = torch.tensor(scene.size), torch.tensor(stretched_size(*scene.size, 2.0, angle))
         boxes = stretch_boxes(scene.boxes, 2.0, angle, before, after)
-        return cls(scene.source, boxes, scene.names, scene.difficult, scene.crop, angle=angle)
+        return cls(
+            scene.source, boxes, scene.names, scene.difficult, scene.crop, pixel_range=scene.pixel_range, angle=angle
+        )
 
     def load(self) -> Tensor:
         return stretch(super().load()[None], 2.0, self.angle)[0]

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from visrec_torch.data.depth import identity_of
 from visrec_torch.data.scenes import Scene
 from visrec_torch.detection.parts.maps import CellMaps, build_maps, last_step, patch_rows
 from visrec_torch.detection.pyramid import build_pyramid
@@ -43,11 +44,12 @@ class StoredMaps:
         return {"cells": cells, "grids": grids[which].view_as(maps.grids), "scales": maps.scales, "size": maps.size}
 
     def __getitem__(self, scene: Scene) -> CellMaps:
-        stored = self.cache and self.cache.get(scene.digest)
+        key = scene.digest + identity_of(scene.pixel_range)
+        stored = self.cache and self.cache.get(key)
         if not isinstance(stored, dict):
             stored = self._compute(scene)
             if self.cache and sum(self.sizes.values()) < LIMIT:
-                self.cache.put(scene.digest, stored)
+                self.cache.put(key, stored)
         self.sizes[scene.digest] = stored["cells"].numel()
         cells, grids = stored["cells"].float().mul_(1 / _GAIN), stored["grids"]
         cells[1:, 31] = 1

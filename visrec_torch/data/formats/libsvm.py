@@ -1,8 +1,8 @@
-"""Readers for sets of plain vectors."""
+"""LIBSVM's text: a label and then index:value pairs on each line."""
 
-import gzip
 import io
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,14 +11,38 @@ from torch import Tensor
 from visrec_torch.data.dataset import Dataset
 from visrec_torch.errors import InputError
 from visrec_torch.files import read_text
+from visrec_torch.progress import say
 
 MAX_VALUES = 2**30  # rows × columns, which are held dense
+
+
+def check_width(name: object, rows: Any, width: int) -> None:
+    """The text omits zeros, so files of one set may differ a little in width. One that differs much is another's.
+
+    Args:
+        rows: a sparse matrix or a tensor.
+        width: that of the training rows.
+    """
+    count, columns = rows.shape
+    wider = int((abs(rows[:, width:]).sum(1) > 0).sum())
+    if wider > count / 10:
+        raise InputError(
+            f"{name} has {columns} columns, but the training rows had {width}, and {wider} of its {count} rows have "
+            "values past those. Is it from another set?"
+        )
+    if count >= 20 and columns < width / 2:
+        raise InputError(
+            f"{name} has {columns} columns, but the training rows had {width}. Is it from another set? "
+            f"If its other columns really are all zero, end one row with {width}:0."
+        )
+    if wider:
+        say(f"{name}: values past column {width}, which no training row had, are dropped from {wider} rows.")
 
 
 def read_libsvm_rows(path: Path, width: int | None = None) -> tuple[Tensor, list[str]]:
     """A LIBSVM text file's rows, as float64, and their labels. Columns count from 1.
 
-    With a `width`, missing columns are zero. Further ones, which no training row had, are dropped.
+    With the `width` of the training rows, missing columns are zero, and a rare further one is dropped.
     """
     from sklearn.datasets import load_svmlight_file
 
@@ -36,6 +60,8 @@ def read_libsvm_rows(path: Path, width: int | None = None) -> tuple[Tensor, list
         raise InputError(f"{path} has NaN or an infinite value in row {unusable.argmax() + 1}.")
     if (rows.indices == 0).any():
         raise InputError(f"{path} has a column 0, but LIBSVM text counts from 1. Save it with zero_based=False.")
+    if width is not None:
+        check_width(path, rows[:, 1:], width)
     rows.resize(len(labels), rows.shape[1] if width is None else width + 1)
     if rows.shape[0] * rows.shape[1] > MAX_VALUES:
         raise InputError(
@@ -56,31 +82,3 @@ def read_libsvm(root: str | None = None, test: str | None = None) -> Dataset:
     test_rows, test_labels = read_libsvm_rows(test_path, rows.shape[1])
     mask = torch.arange(len(rows) + len(test_rows)) >= len(rows)
     return Dataset(Path(root).name, torch.cat([rows, test_rows]), labels + test_labels, test=mask, open_ended=True)
-
-
-def read_digits(root: str | None = None) -> Dataset:
-    """scikit-learn's 8×8 digits or, from a folder of its IDX files, MNIST."""
-    if root is None:
-        from sklearn.datasets import load_digits
-
-        pixels, digits = load_digits(return_X_y=True)
-        return Dataset("digits", torch.from_numpy(pixels).float(), [str(digit) for digit in digits])
-    parts = [part for part in ("train", "t10k") if any(Path(root).glob(f"{part}-images*"))]
-    if not parts:
-        raise InputError(f"{root} holds no MNIST files, such as t10k-images-idx3-ubyte.gz.")
-    images = [_read_idx(Path(root), f"{part}-images-idx3-ubyte", 16) for part in parts]
-    digits = np.concatenate([_read_idx(Path(root), f"{part}-labels-idx1-ubyte", 8) for part in parts])
-    if sum(map(len, images)) != 784 * len(digits):
-        raise InputError(f"The MNIST files in {root} do not have one 28×28 image for each label.")
-    test = torch.arange(len(digits)) >= len(images[0]) // 784 if len(parts) == 2 else None
-    rows = torch.from_numpy(np.concatenate(images)).view(-1, 784).float()
-    return Dataset("MNIST", rows, [str(digit) for digit in digits], test=test)
-
-
-def _read_idx(folder: Path, name: str, header: int) -> np.ndarray:
-    plain, packed = folder / name, folder / f"{name}.gz"
-    try:
-        content = plain.read_bytes() if plain.exists() else gzip.decompress(packed.read_bytes())
-        return np.frombuffer(content, np.uint8, offset=header)
-    except (OSError, EOFError, ValueError) as error:
-        raise InputError(f"Cannot read {packed}: {error}") from None

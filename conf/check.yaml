@@ -1,0 +1,4 @@
+defaults:
+  - data: ???
+  - experiment: null  # to see the data as this one takes it
+  - _self_

@@ -1,0 +1,30 @@
+"""The settings that released versions wrote into run folders, and what each is today."""
+
+from typing import Any
+
+_DATA = "visrec_torch.data."
+_RENAMED = {
+    f"{_DATA}annotations.read_coco": f"{_DATA}formats.coco.read_coco",
+    f"{_DATA}annotations.read_voc": f"{_DATA}formats.voc.read_voc",
+    f"{_DATA}annotations.read_yolo": f"{_DATA}formats.yolo.read_yolo",
+    f"{_DATA}vectors.read_digits": f"{_DATA}digits.read_digits",
+    f"{_DATA}vectors.read_libsvm": f"{_DATA}formats.libsvm.read_libsvm",
+}
+_FACES = r"^([^/]+)/|^(\d{5})(?=_\d{6}|[a-z]{2}\d{3})|^(.+)_\d+\.\w+$"  # which `subject: faces` stands for
+
+
+def current_reader(target: str) -> str:
+    return _RENAMED.get(target, target)
+
+
+def as_released(settings: dict[str, Any]) -> dict[str, Any]:
+    """A run is known by the hash of these, so that the same command still finds its folder."""
+
+    def spelt(section: dict[str, Any]) -> dict[str, Any]:
+        return section | ({"subject": _FACES} if section.get("subject") == "faces" else {})
+
+    data = spelt(settings["data"])
+    for old, new in _RENAMED.items():
+        if data.get("_target_") == new:  # and these had no subject
+            data = {key: value for key, value in data.items() if (key, value) != ("subject", None)} | {"_target_": old}
+    return spelt(settings) | {"data": data}
