@@ -9,8 +9,8 @@ from pathlib import Path
 import torch
 from timing import HEADER, Row, arguments, has_peer
 
-SCRIPTS = ["svm", "features", "detection", "models", "commands", "search"]
-OPTIONAL_PEERS = {"sklearnex": "scikit-learn-intelex", "faiss": "faiss"}
+SCRIPTS = ["svm", "features", "detection", "models", "commands", "search", "data"]
+OPTIONAL_PEERS = {"sklearnex": "scikit-learn-intelex", "faiss": "faiss", "supervision": "supervision"}
 
 if __name__ == "__main__":
     args, rows, failed = arguments(__doc__, SCRIPTS), [], []
