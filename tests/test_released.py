@@ -74,3 +74,31 @@ def test_a_released_run_folder_is_evaluated(tmp_path):
     assert json.loads((tmp_path / "metrics.json").read_text())["accuracy"] == pytest.approx(
         trained["accuracy"], abs=0.05
     )
+
+
+@pytest.mark.parametrize(
+    ("experiment", "kind", "released"),
+    [
+        ("hog_detector", "yolo", "846ffef3"),
+        ("gender_svm", "folder", "b3a8ba8d"),
+        ("svm", "libsvm", "9874734e"),
+    ],
+)
+def test_a_command_still_finds_the_folder_that_0_3_gave_it(experiment, kind, released):
+    pytest.importorskip("hydra")
+    from visrec_torch.run.composing import compose_settings
+    from visrec_torch.run.jobs import hash_of_settings
+
+    settings = compose_settings("train", [f"experiment={experiment}", f"data={kind}", "data.root=/photos"])
+    assert hash_of_settings(settings).startswith(released)
+
+
+def test_a_released_run_is_evaluated_on_its_own_data_by_the_reader_that_it_names(tmp_path):
+    pytest.importorskip("hydra")
+    run = shutil.copytree(V0_3 / "finished_run", tmp_path / "run")
+    best = visrec_torch.predict(run, ROWS[:1])[0].label
+    (tmp_path / "rows").write_text(f"{best} 2:1 3:2 4:3 5:4 6:5")
+    data = {"_target_": "visrec_torch.data.vectors.read_libsvm", "root": str(tmp_path / "rows"), "test": None}
+    (run / "config.yaml").write_text(json.dumps({"data": data}))
+    assert CliRunner().invoke(app, ["evaluate", f"checkpoint={run}", f"output_dir={tmp_path}/out"]).exit_code == 0
+    assert json.loads((tmp_path / "out" / "metrics.json").read_text())["accuracy"] == 1

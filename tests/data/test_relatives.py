@@ -118,6 +118,10 @@ def test_the_views_of_a_turntable_and_the_frames_of_a_camera_do_not_collapse(rea
         assert len(sizes) > 0.8 * sizes.total()
 
 
+def test_views_of_round_objects_are_not_copies(real_data):
+    assert len({item["group"] for item in visrec_torch.check("folder", real_data / "eth80-cropped256")["items"]}) == 400
+
+
 def test_the_trees_find_the_neighbours_that_comparing_all_does(monkeypatch):
     thumbnails = torch.nn.functional.interpolate(255 * torch.rand(1500, 1, 9, 9), 34, mode="bicubic")[:, 0]
     sketches = likeness.sketch(torch.cat([thumbnails[:, :32, :32], thumbnails[:, 1:33, :32].flip(2)]))

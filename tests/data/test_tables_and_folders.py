@@ -16,6 +16,8 @@ BOX = [10.5, 20, 60, 70]
         'File Name\tClass ID\tClass Name\n"1.jpg"\t0\t"a b"\n2.png\t1\tno\n1.jpg\t0\ta b',
         ",id,animal\n0,1,a b\n1,2,no\n",
         "1.jpg,a b\n2.png,no",
+        "id,location,label\n2,images/1.jpg,a\xa0b\n1,images/2.png,no",
+        "scan,diagnosis\n1.jpg,a b\n2.png,no",
         "filename, a b, no\n1.jpg, 1, 0\n2.png, 0, 1",
         "id,path,label,notes\n7,/elsewhere/images/1.jpg,a b,\n8,C:\\images\\2.png,no,blurred",
     ],
@@ -33,6 +35,7 @@ def test_tables_of_labels_as_people_save_them(text, read):
         "filename,width,height,class,xmin,ymin,xmax,ymax\n1.jpg,100,80,x,10.5,20,60,70\n2.png,100,80,,,,,",
         "filename,width,height,class,xmin,ymin,xmax,ymax\n1.jpg,200,160,x,21,40,120,140\n2.png",
         "image;cell_type;XMin;XMax;YMin;YMax\n1.jpg;x;10,5;60;20;70\n2.png;;;;;",
+        "image,x0,y0,x1,y1,cls,area\n1.jpg,10.5,20,60,70,x,9\n2.png",
         "image,x,y,width,height,label\n1.jpg,10.5,20,49.5,50,x\n2.png,,,,,",
         "label_name,bbox_x,bbox_y,bbox_width,bbox_height,image_name,image_width,image_height\n"
         "x,10.5,20,49.5,50,1.jpg,100,80\n,,,,,2.png,100,80",
@@ -53,6 +56,17 @@ def test_parts_by_a_column_or_by_tables(read):
     assert read("csv", {"all.txt": "image,label,split\n1.jpg,a,Training\n1.jpg,b,test"}, "all.txt")[0] == expected
 
 
+@pytest.mark.parametrize("given", [{}, {"data.label": "target"}])
+def test_a_table_without_the_label_column_is_unlabelled(given, read):
+    files = dict.fromkeys(["train/1.jpg", "train/2.jpg", "train/3.jpg", "test/1.jpg"]) | {
+        "test.csv": "image,sex\n1.jpg,F"
+    }
+    items, skipped = read(
+        "csv", files | {"train.csv": "image,sex,target\n1.jpg,M,1.0\n2.jpg,F,1\n3.jpg,F,#N/A"}, **given
+    )
+    assert (list(items.values()), skipped.keys()) == ([("train", "1")] * 2, {"train/3.jpg", "test/1.jpg"})
+
+
 def test_a_column_of_subjects(write):
     root = write(IMAGES | {"images/3.jpg": None, "a.csv": "file,patient,label\n1.jpg,p,a\n2.png,q,a\n3.jpg,p,b"})
     found = visrec_torch.check("csv", root / "a.csv", **{"data.subject": "patient"})
@@ -64,6 +78,9 @@ def test_a_column_of_subjects(write):
     [
         ("file,label\n1.jpg,a\n1.jpg,b", "'a' .*line 2, and 'b' .*line 3"),
         ("file,label,class\n1.jpg,a,x\n2.png,a,y", "label or in class"),
+        ("file,grade,sex\n1.jpg,0,F\n2.png,2,M", "one of grade, sex"),
+        ("file,label\n1.jpg,cat\n2.png,Cat", "one class or two"),
+        ('file,label\n1.jpg,"[{""x"": 1}]"', "JSON"),
         ("file,label\n1.jpg,a,b", "line 2 has more cells"),
         ("file,label,xmin,ymin\n1.jpg,a,1,2", "no whole box"),
         ("file,label,x1,y1,x2,y2\n1.jpg,a,1,2,n/a,9", "line 2: x2"),
@@ -109,7 +126,11 @@ def test_classes_may_sound_like_parts(read):
 
 @pytest.mark.parametrize(
     ("paths", "message"),
-    [("train test", "no class folders"), ("train/cat train/dog test/cats test/dogs", "none of those classes")],
+    [
+        ("train test", "no class folders"),
+        ("train/cat train/dog test/cats test/dogs", "none of those classes"),
+        ("train/cat train/dog eval/cat eval/dog", "two parts or two classes"),
+    ],
 )
 def test_parts_that_give_no_labels_are_refused(paths, message, read):
     with pytest.raises(InputError, match=message):

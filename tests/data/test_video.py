@@ -1,15 +1,20 @@
+import json
 import re
+import shutil
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from typer.testing import CliRunner
 
+import visrec_torch
 from visrec_torch import InputError
 from visrec_torch.cli import app
 from visrec_torch.data.video import read_frames, read_from
 
+RELEASED = Path(__file__).parents[1] / "released"
 av = pytest.importorskip("av")  # a bare GPU machine may lack it
 
 
@@ -107,3 +112,17 @@ def test_index_names_a_video_with_no_decoder_and_one_that_is_cut_off_each_time(t
         assert (result.exit_code, summary in result.stdout) == (1, True)
         assert re.search(r"cut\.mkv: it is cut off", result.stderr)
         assert re.search(r"unknown\.avi: there is no decoder", result.stderr)
+
+
+def test_a_damaged_frame_is_left_out_of_an_evaluation(tmp_path):
+    for number in range(1, 13):
+        (tmp_path / "frames").mkdir(exist_ok=True)
+        shutil.copy(RELEASED / "image.png", tmp_path / "frames" / f"{number}.png")
+    (tmp_path / "frames" / "5.png").write_text("damaged")
+    model = RELEASED / "0.3.0" / "dpm.safetensors"
+    x1, y1, x2, y2 = visrec_torch.predict(model, RELEASED / "image.png")[0].boxes[0]
+    (tmp_path / "gt.txt").write_text("".join(f"{n},1,{x1},{y1},{x2 - x1},{y2 - y1}\n" for n in range(1, 13)))
+    words = f"checkpoint={model}", "data=video", f"data.root={tmp_path}/frames", f"data.labels={tmp_path}/gt.txt"
+    result = CliRunner().invoke(app, ["evaluate", *words, f"output_dir={tmp_path}/out"], catch_exceptions=False)
+    assert "5.png" in result.stderr
+    assert json.loads((tmp_path / "out" / "metrics.json").read_text())["ap"] == pytest.approx(1)

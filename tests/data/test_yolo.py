@@ -114,6 +114,19 @@ def test_a_part_without_labels_is_not_background(read):
     assert (list(items), list(skipped)) == (["train/images/1.jpg", "train/images/2.jpg"], ["test/images/1.jpg"])
 
 
+def test_images_that_were_not_labelled_in_yolos_way_are_not_background(read):
+    files = dict.fromkeys([*(f"images/{n}.jpg" for n in range(4)), "new/1.jpg", "background/1.jpg"])
+    files |= {
+        "labels/0.txt": ROW,
+        "labels/1.jpg.txt": ROW,
+        "images/2.xml": "<annotation/>",
+        "compose.yml": "a: 1\n---\nb:",
+    }
+    items, skipped = read("yolo", files)
+    assert [path for path, (_, boxes) in items.items() if not boxes] == ["background/1.jpg", "images/3.jpg"]
+    assert list(skipped) == ["images/2.jpg", "new/1.jpg"]
+
+
 def test_a_word_within_a_name_makes_no_part(read):
     files = {
         f"{folder}/1.{suffix}": ROW if suffix == "txt" else None

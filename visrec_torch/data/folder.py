@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
+from itertools import product
 from pathlib import Path
 
 import torch
@@ -97,6 +98,16 @@ def _layout(root: Path, images: Places) -> dict[str | None, Places]:
                 "or list the labels in a table, for data=csv."
             )
     inner = {name: _folders(own) for name, own in folders.items()}
+    for train, other in product(trains, inner):
+        if (
+            other != train
+            and len(inner[train].keys() & inner[other].keys()) > 1
+            and not any(map(part_named, inner[train]))
+        ):
+            raise InputError(
+                f"{train} and {other} in {root} hold folders of the same names, so they may be two parts or two "
+                f"classes. Rename {other} to test or val for the first, or {train} for the second."
+            )
     named = [{part_named(name) for name in own} for own in inner.values()]
     if named and all("train" in own and None not in own for own in named) and any(len(own) > 1 for own in named):
         by_part: dict[str | None, Places] = defaultdict(dict)

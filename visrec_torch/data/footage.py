@@ -64,10 +64,10 @@ class Footage:
                 raise InputError(f"Frame {number} of {self.name} has another size than those before it.")
             yield number, image
 
-    def scenes(self, numbers: Sequence[int], name: str) -> Iterator[Scene]:
-        """Frames with their labelled objects, all of the class `name`."""
+    def scenes(self, numbers: Sequence[int], name: str) -> Iterator[tuple[int, Scene]]:
+        """`frames`, with their labelled objects, all of the class `name`."""
         for number, image in self.frames(numbers):
-            yield Scene.of(image, [(name, box, hard) for _, box, hard in (self.labels or {}).get(number, ())])
+            yield number, Scene.of(image, [(name, box, hard) for _, box, hard in (self.labels or {}).get(number, ())])
 
     @cached_property
     def fingerprint(self) -> str:

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 _SKETCH_SIDE = 12  # coarse enough that a shift by a twentieth of the image changes little
 _EXACT_UP_TO = 4096  # images that are all compared with each other. Beyond it, time must not grow with their square
-_LEAF, _TREES = 1024, 6
+_LEAF, _TREES = 1024, 10
 
 
 def _symmetries(images: Tensor) -> Tensor:
@@ -60,7 +60,7 @@ def nearest(sketches: Tensor, count: int) -> tuple[Tensor, Tensor]:
     if len(sketches) <= _EXACT_UP_TO:
         return _nearest_within(sketches, count)
     # Flips change only the signs of cosine coefficients, and a turn transposes them, so these keys ignore both.
-    cosines = (torch.arange(8)[:, None] * (torch.arange(_SKETCH_SIDE) + 0.5) * torch.pi / _SKETCH_SIDE).cos()
+    cosines = (torch.arange(6)[:, None] * (torch.arange(_SKETCH_SIDE) + 0.5) * torch.pi / _SKETCH_SIDE).cos()
     sizes = (cosines @ sketches @ cosines.T).abs()
     keys, generator = F.normalize((sizes + sizes.mT).flatten(1)), torch.Generator().manual_seed(0)
     scores = torch.zeros(len(sketches), _TREES, count)

@@ -18,6 +18,7 @@ from visrec_torch.data.likeness import aligned_distances, nearest, sketch
 THUMBNAIL_SIDE = 32
 # Distances are those of `aligned_distances`. docs/data.md says on which sets these were chosen.
 _NEAR = 0.5  # the most between two of a family
+_NEAR_FOR_FEW, _NEAR_AMONG_FEW = 0.35, 0.14  # in a family of up to four, and in one that is over a third of its kind
 _SAME = 0.08  # the most between an image and itself, saved again
 _APART = 1.5  # how many times further the nearest outsider is than the family's longest link
 _LONGEST_BURST = 30  # a larger family must be tighter, and a smaller share of its kind
@@ -48,7 +49,9 @@ class _Cluster:
         # With one group for most of a class, there would be nothing left to train on when that group is tested.
         small = self.size <= (2 * of_its_kind / 3 if self.size <= _LONGEST_BURST else of_its_kind / 5)
         saved_again = self.link <= _SAME and self.size <= 8
-        return (small or saved_again) and self.link <= _NEAR and self.gap >= _APART * self.link + _SAME / 2
+        # A few views of a round thing can be alike by chance, and the more so where their class has few others.
+        near = _NEAR if self.size > 4 else _NEAR_FOR_FEW if 3 * self.size <= of_its_kind else _NEAR_AMONG_FEW
+        return (small or saved_again) and self.link <= near and self.gap >= _APART * self.link + _SAME / 2
 
 
 def _candidates(sketches: Tensor, kinds: Sequence[str]) -> Tensor:

@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -28,6 +29,10 @@ _BACKGROUND = [
     re.compile(rf"({names})([ _-]?(images?|imgs?|photos?|samples?|scenes?|google|\d+))?", re.IGNORECASE)
     for names in ("backgrounds?|bg|neg|negs|negatives?", "empty|none")
 ]
+
+
+def names_background(name: str) -> bool:
+    return any(pattern.fullmatch(name) for pattern in _BACKGROUND)
 
 
 @dataclass
@@ -63,7 +68,8 @@ class Scene:
             raise InputError(f"A box of {source} has a class without a name.")
         boxes = boxes.view(-1, 2, 2).sort(1).values.flatten(1)  # a box may be drawn from any corner
         difficult = torch.tensor([hard for _, _, hard in objects], dtype=torch.bool)
-        return cls(source, boxes, [name for name, _, _ in objects], difficult, crop, group)
+        names = [unicodedata.normalize("NFC", name) for name, _, _ in objects]  # accents compare as they look
+        return cls(source, boxes, names, difficult, crop, group)
 
     @cached_property
     def size(self) -> tuple[int, int]:

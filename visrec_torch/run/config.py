@@ -21,7 +21,7 @@ from visrec_torch.data.scenes import SceneSet
 from visrec_torch.data.survey import examined
 from visrec_torch.errors import InputError
 from visrec_torch.model_names import PRETRAINED
-from visrec_torch.run.stored_settings import current_reader
+from visrec_torch.run.stored_settings import as_current
 from visrec_torch.tasks.recipe import Feature, Method, Recipe
 
 Data = Dataset | SceneSet | Footage
@@ -74,10 +74,10 @@ def build(settings: Any, **more: Any) -> Any:
 
 def read_dataset(data: dict[str, Any]) -> Data:
     """`classes` selects from any reader's result, and `crop` is for the model."""
-    options = {key: value for key, value in data.items() if key not in ("classes", "crop")}
+    options = {key: value for key, value in as_current(data).items() if key not in ("classes", "crop")}
     classes = data.get("classes")
     with explained():
-        reader = get_method(current_reader(options.pop("_target_")))
+        reader = get_method(options.pop("_target_"))
     dataset = reader(**options).select(classes if classes is None or isinstance(classes, list) else [classes])
     return examined(dataset) if isinstance(dataset, Dataset) else dataset
 

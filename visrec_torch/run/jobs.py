@@ -150,8 +150,12 @@ def _synthetic(dataset: Data) -> str:
     return "This is synthetic sample data: its figures say nothing about real data. " if dataset.synthetic else ""
 
 
+def hash_of_settings(settings: dict[str, Any]) -> str:
+    return digest({key: value for key, value in as_released(settings).items() if key not in _NOT_PART_OF_THE_RESULT})
+
+
 def _open(settings: dict[str, Any], identity: dict[str, str], *products: str) -> tuple[Path, Path | None]:
-    config = digest({key: value for key, value in as_released(settings).items() if key not in _NOT_PART_OF_THE_RESULT})
+    config = hash_of_settings(settings)
     folder = Path(settings["output_dir"] or f"outputs/{settings['name']}-{config[:8]}").absolute()
 
     def prepare() -> Path | None:

@@ -13,8 +13,10 @@ _RENAMED = {
 _FACES = r"^([^/]+)/|^(\d{5})(?=_\d{6}|[a-z]{2}\d{3})|^(.+)_\d+\.\w+$"  # which `subject: faces` stands for
 
 
-def current_reader(target: str) -> str:
-    return _RENAMED.get(target, target)
+def as_current(data: dict[str, Any]) -> dict[str, Any]:
+    """The `data` section of a run of any version."""
+    current = data | {"_target_": _RENAMED.get(data["_target_"], data["_target_"])}
+    return current | ({"subject": "faces"} if data.get("subject") == _FACES else {})
 
 
 def as_released(settings: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Measuring detectors on a video's frames."""
 
+from collections import ChainMap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ from torch import Tensor
 from visrec_torch.data.footage import Footage
 from visrec_torch.detection import BoxFinder
 from visrec_torch.metrics import AveragePrecision
-from visrec_torch.processes import shared
+from visrec_torch.processes import each_share
 from visrec_torch.progress import track
 from visrec_torch.subspace import RobustPCA
 from visrec_torch.tasks.measuring import UNSYNCED, on_cpu
@@ -32,17 +33,18 @@ def measure_frames(
 ) -> dict[str, AveragePrecision]:
     """All-points AP against the labels, in one pass over the frames."""
 
-    def search(own: list[int]) -> list[tuple[dict[str, Tensor], list[dict[str, Tensor]]]]:
-        return [
-            (
+    def search(own: list[int]) -> dict[int, tuple[dict[str, Tensor], list[dict[str, Tensor]]]]:
+        return {
+            number: (
                 {"boxes": scene.boxes, "difficult": scene.difficult},
                 [on_cpu(find(scene.load())) for find in finders.values()],
             )
-            for scene in track(footage.scenes(own, "object"), "Testing", len(own))
-        ]
+            for number, scene in track(footage.scenes(own, "object"), "Testing", len(own))
+        }
 
     metrics = {name: AveragePrecision(**UNSYNCED) for name in finders}
-    for truth, results in shared(search, numbers):
+    searched = ChainMap(*each_share(search, numbers))  # a damaged frame has no entry
+    for truth, results in map(searched.__getitem__, sorted(searched)):
         for metric, found in zip(metrics.values(), results, strict=True):
             metric.update(found, truth)
     return metrics

@@ -144,6 +144,8 @@ def assemble(
         scene.part, scene.size, scene.digest = parts[image], survey.size, survey.digest
     if clicks:
         notes.append(f"Skipped {counted(len(clicks), 'box')} with no area, such as one in {clicks[0]}.")
+    if (empty := sum(not scene.names for scene in scenes)) > len(scenes) / 2:
+        notes.append(f"{empty} of the {len(scenes)} images have no box. Any object in those is taught as background.")
     name = tree.root.resolve().name
     if not any(scene.names for scene in scenes):
         refuse_if_in_doubt(name, skipped, len(scenes))

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -17,7 +18,7 @@ _FILE = (
     r"(file|image|img|photo|picture)id",
     r"name|id",
 )
-_LABEL = r"(label|class|category|target|species|breed)(es|s|name|id|index|label)?"
+_LABEL = r"(label|class|cls|category|target|species|breed)(es|s|name|id|index|label)?"
 _PART = r"split|set|subset|part|partition|dataset|usage|phase"
 _BOXES = {
     "corners": (
@@ -29,6 +30,7 @@ _BOXES = {
     "centre": (r"xcent(er|re)|cent(er|re)x|cx|xc", r"ycent(er|re)|cent(er|re)y|cy|yc", r"w|width", r"h|height"),
     "corner and size": (r"x|xmin|left", r"y|ymin|top", r"w|width", r"h|height"),
 }
+_SPREADSHEET_ERROR = r"#(?:N/A|REF!|VALUE!|NAME\?|DIV/0!)"
 _TITLE_ROWS = 10  # that may stand above the header
 
 
@@ -54,44 +56,63 @@ class Table:
         return [cells[column] for _, cells in self.rows]
 
     def file_column(self) -> int:
-        """Of several, the one that holds names of images, and the fuller paths."""
-        columns = [column for pattern in _FILE for column in self.columns(pattern)]
+        """One that holds names of images, whatever its header, and then the one with the fuller paths."""
+        columns = [*(column for pattern in _FILE for column in self.columns(pattern)), *range(len(self.header))]
         first = self.rows[0][1] if self.rows else self.header
-        return max(
-            columns, key=lambda column: (_names_an_image(first[column]), len(re.findall(r"[/\\]", first[column])))
-        )
+        images = [column for column in columns if _names_an_image(first[column])]
+        return max(images, key=lambda column: len(re.findall(r"[/\\]", first[column])), default=columns[0])
 
     def part_column(self) -> int | None:
         return next((column for column in self.columns(_PART) if any(map(part_named, set(self.cells(column))))), None)
 
     def box_columns(self) -> tuple[str, list[int]] | None:
         """The form of the boxes, and their four columns."""
+        if all(from_zero := [self.columns(name) for name in ("x0", "y0", "x1", "y1")]):
+            return "corners", [columns[0] for columns in from_zero]
         for form, patterns in _BOXES.items():
             found = [self.columns(f"(bbox|box|bb)({one})") or self.columns(one) for one in patterns]
             if all(found):
                 # Of `w` and `width`, the shorter is the box's, and the other the image's.
                 return form, [min(columns, key=lambda column: len(self.header[column])) for columns in found]
-        if partial := self.columns(r"[xy](min|max)|bbox(es)?|box(es)?"):
+        if partial := self.columns(r"[xy](min|max|0|1|2)|bbox(es)?|box(es)?"):
             raise InputError(
                 f"{self.path} has the column {self.header[partial[0]]}, but no whole box. Give boxes four columns: "
                 "xmin, ymin, xmax and ymax, or x, y, width and height."
             )
         return None
 
-    def label_column(self, given: str | None, others: list[int]) -> int | None:
-        """`others` are the columns that hold nothing else which is known."""
+    def labels(self, column: int) -> list[str]:
+        """A cell that a formula failed to fill is empty, and 1.0 is 1."""
+        cells = (" ".join(unicodedata.normalize("NFC", cell).split()) for cell in self.cells(column))
+        labels = [re.sub(rf"^{_SPREADSHEET_ERROR}$|^(-?\d+)\.0+$", r"\1", cell) for cell in cells]
+        if any(label.startswith("[{") for label in labels):
+            raise InputError(
+                f"{self.path} has JSON in its column {self.header[column]}. Export as COCO or YOLO instead."
+            )
+        return labels
+
+    def has_labels(self, given: str | None) -> bool:
+        """Whether its header says which column has them."""
+        return bool(self.columns(_LABEL)) if given is None else self.column_named(str(given)) is not None
+
+    def only_candidate(self, others: list[int], has_boxes: bool) -> int | None:
+        """The one of these columns that can hold the labels, where no header tells."""
+        columns = [
+            column for column in others if not re.fullmatch(r"|id|index|unnamed\d*", _plain(self.header[column]))
+        ]
+        if has_boxes:  # a number beside a box is its area or its score
+            columns = [column for column in columns if not _all_numbers(self.cells(column))]
+        if len(columns) > 1:
+            names = ", ".join(self.header[column] for column in columns)
+            raise InputError(
+                f"{self.path} has no column named label or class. Name one of {names} with data.label=NAME."
+            )
+        return columns[0] if columns else None
+
+    def label_column(self, given: str | None) -> int | None:
         if given is not None:
-            if (column := self.column_named(str(given))) is None:
-                raise InputError(f"{self.path} has no column {given}. It has {', '.join(self.header)}.")
-            return column
-        columns = [column for column in self.columns(_LABEL) if column in others]
-        if not columns:  # those that are not a row's number or a score
-            names = [
-                column
-                for column in others
-                if self.header[column] and not _matching([self.header[column]], r"id|index|unnamed\d*")
-            ]
-            columns = names if len(names) == 1 else [column for column in names if not _all_numbers(self.cells(column))]
+            return self.column_named(str(given))
+        columns = self.columns(_LABEL)
         for other in columns[1:]:
             first, second = self.cells(columns[0]), self.cells(other)
             if not len(set(first)) == len(set(second)) == len(set(zip(first, second, strict=True))):
@@ -141,7 +162,9 @@ def _header_in(rows: list[list[str]]) -> tuple[int, list[str]] | None:
                 if filled == cells[:2] and _names_an_image(cells[0]) and len(filled) == 2
                 else None
             )
-        if len(filled) > 1 and _matching(cells, "|".join(_FILE)):
+        below = rows[count + 1] if count + 1 < len(rows) else []
+        above_images = len(filled) == len(below) and any(map(_names_an_image, below))
+        if len(filled) > 1 and (above_images or _matching(cells, "|".join(_FILE))):
             return count + 1, cells
     return None
 

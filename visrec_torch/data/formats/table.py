@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
@@ -32,6 +32,18 @@ class _Row:
     size: tuple[object, object]
 
 
+@dataclass
+class _Reading:
+    """What all the tables of a set share. `has_label_column` is whether the header of any of them names one."""
+
+    finder: ImageFinder
+    label: str | None
+    subject: str | None
+    has_label_column: bool = False
+    skipped: list[Skipped] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
 def _box(table: Table, line: int, cells: list[str], form: str, columns: list[int]) -> Box | None:
     if not any(cells[column] for column in columns):
         return None  # the way to list an image with no object
@@ -43,17 +55,21 @@ def _box(table: Table, line: int, cells: list[str], form: str, columns: list[int
     return (a, b, c, d) if form == "corners" else (a, b, a + c, b + d)
 
 
-def _labels(table: Table, given: str | None, others: list[int], has_boxes: bool) -> list[str]:
-    if given is None and not has_boxes and len(others) > 1 and all({*table.cells(c)} <= {"0", "1"} for c in others):
-        marked = [[table.header[column] for column in others if cells[column] == "1"] for _, cells in table.rows]
+def _labels(table: Table, others: list[int], has_boxes: bool, reading: _Reading) -> list[str]:
+    """`others` are the columns that hold nothing else which is known."""
+    if (column := table.label_column(reading.label)) is not None:
+        return table.labels(column)
+    if reading.has_label_column:  # this is a table of test images, whose other columns are not labels either
+        return [""] * len(table.rows)
+    if not has_boxes and len(others) > 1 and all({*table.labels(column)} <= {"0", "1"} for column in others):
+        rows = zip(*map(table.labels, others), strict=True)
+        marked = [[table.header[others[place]] for place, cell in enumerate(row) if cell == "1"] for row in rows]
         if max(map(len, marked), default=0) == 1:  # a column for each class, as Roboflow writes them
             return [names[0] if names else "" for names in marked]
-    if (column := table.label_column(given, others)) is not None:
-        return table.cells(column)
-    if others and not has_boxes:
-        names = ", ".join(table.header[column] for column in others)
-        raise InputError(f"{table.path} has no column named label or class. Name one of {names} with data.label=NAME.")
-    return ["object" if has_boxes else ""] * len(table.rows)
+    if (column := table.only_candidate(others, has_boxes)) is None:
+        return ["object" if has_boxes else ""] * len(table.rows)
+    reading.notes.append(f"The labels of {table.path.name} are its column {table.header[column]}.")
+    return table.labels(column)
 
 
 def _parts(table: Table, column: int | None, default: str | None) -> list[str | None]:
@@ -66,16 +82,15 @@ def _parts(table: Table, column: int | None, default: str | None) -> list[str | 
     return [named[cell] or default for cell in table.cells(column)]
 
 
-def _rows(
-    table: Table, part: str | None, label: str | None, subject: str | None, finder: ImageFinder, skipped: list[Skipped]
-) -> Iterator[_Row]:
+def _rows(table: Table, part: str | None, reading: _Reading) -> Iterator[_Row]:
+    subject, finder, skipped = reading.subject, reading.finder, reading.skipped
     file, boxes, part_column = table.file_column(), table.box_columns(), table.part_column()
     subject_column = None if subject is None else table.column_named(str(subject))
     known = {file, part_column, subject_column, *(boxes[1] if boxes else ())}
     sides = [[c for c in table.columns(f"(image|img)?{side}") if c not in known] for side in ("width", "height")]
     others = [column for column in range(len(table.header)) if column not in {*known, *sides[0], *sides[1]}]
     labels, parts, names = (
-        _labels(table, label, others, bool(boxes)),
+        _labels(table, others, bool(boxes), reading),
         _parts(table, part_column, part),
         defaultdict(list),
     )
@@ -97,11 +112,13 @@ def _rows(
             )
 
 
-def _scenes(tree: Tree, rows: list[_Row], skipped: list[Skipped], subject: str | None) -> SceneSet:
+def _scenes(tree: Tree, rows: list[_Row], reading: _Reading) -> SceneSet:
     # No box in pixels is that small, so such a table is in fractions, as Open Images' are.
     in_pixels = {row.table for row in rows if row.box and max(row.box) > 1.5}
     labelled: dict[tuple[Path, Path], Labels] = {}
-    for row in rows:
+    boxed = {row.table for row in rows if row.box}
+    reading.skipped += dict.fromkeys(Skipped(row.image, "no label") for row in rows if row.table not in boxed)
+    for row in (row for row in rows if row.table in boxed):
         blank = Labels(row.image, row.table, [], row.part, row.size, row.table not in in_pixels)
         labels = labelled.setdefault((row.table, row.image), blank)
         labels.part = later_part(labels.part, row.part)
@@ -110,10 +127,11 @@ def _scenes(tree: Tree, rows: list[_Row], skipped: list[Skipped], subject: str |
                 raise InputError(f"{row.table}, line {row.line} has a box without a label.")
             labels.objects.append((row.label, row.box, False))
     by_column = {row.image: row.subject for row in rows if row.subject}
-    return assemble(tree, labelled.values(), skipped, by_column or subject)
+    return assemble(tree, labelled.values(), reading.skipped, by_column or reading.subject, reading.notes)
 
 
-def _dataset(tree: Tree, rows: list[_Row], skipped: list[Skipped], subject: str | None) -> Dataset:
+def _dataset(tree: Tree, rows: list[_Row], reading: _Reading) -> Dataset:
+    skipped, subject, notes = reading.skipped, reading.subject, reading.notes
     kept: dict[Path, _Row] = {}
     for row in filter(lambda row: row.label, rows):
         first = kept.setdefault(row.image, row)
@@ -126,7 +144,7 @@ def _dataset(tree: Tree, rows: list[_Row], skipped: list[Skipped], subject: str 
     skipped += dict.fromkeys(Skipped(row.image, "no label") for row in rows if row.image not in kept)
     if not kept:
         raise InputError(f"{tree.root} has no image with a label. {' '.join(describe_skipped(skipped))}".strip())
-    targets, parts, notes = [row.label for row in kept.values()], [row.part for row in kept.values()], list[str]()
+    targets, parts = [row.label for row in kept.values()], [row.part for row in kept.values()]
     subjects = None
     if any(row.subject for row in kept.values()):
         subjects = [row.subject or tree.name_of(row.image) for row in kept.values()]
@@ -141,6 +159,18 @@ def _dataset(tree: Tree, rows: list[_Row], skipped: list[Skipped], subject: str 
     )
 
 
+def _refuse_two_spellings(rows: list[_Row]) -> None:
+    """People type `Cat` for `cat`. Single letters may well differ in case."""
+    firsts: dict[str, _Row] = {}
+    for row in rows:
+        first = firsts.setdefault(row.label.casefold() if len(row.label) > 1 else row.label, row)
+        if first.label != row.label:
+            raise InputError(
+                f"{first.label!r} in {first.table}, line {first.line}, and {row.label!r} in {row.table.name}, line "
+                f"{row.line}, may be one class or two. Spell them alike, or clearly apart."
+            )
+
+
 def read_csv(
     root: str | Path | None = None, label: str | None = None, subject: str | None = None
 ) -> Dataset | SceneSet:
@@ -151,26 +181,32 @@ def read_csv(
         subject: the column that says who or what each image shows, or a regular expression for the image's path.
     """
     top = given_root(root, "csv")
-    finder, rows, skipped, with_boxes = ImageFinder(top), list[_Row](), list[Skipped](), {}
+    reading, tables = _Reading(ImageFinder(top), label, subject), []
     for path, part in find_lists(top, ".csv", ".tsv").items():
         if top.is_dir() and "submission" in path.stem.lower():
-            skipped.append(Skipped(path, "a competition's sample of answers, which are not labels"))
+            reading.skipped.append(Skipped(path, "a competition's sample of answers, which are not labels"))
         elif table := read_table(path):
-            own = list(_rows(table, part, label, subject, finder, skipped))
-            rows += own
-            if any(row.label for row in own):
-                with_boxes[table.box_columns() is not None] = path
+            tables.append((table, part))
         elif top.is_file():
             raise InputError(f"{path} needs a header, such as filename,label or filename,xmin,ymin,xmax,ymax,label.")
         else:
-            skipped.append(Skipped(path, "a table without a column of files"))
+            reading.skipped.append(Skipped(path, "a table without a header that names a column of files"))
+    reading.has_label_column = any(table.has_labels(label) for table, _ in tables)
+    if label is not None and tables and not reading.has_label_column:
+        raise InputError(f"{tables[0][0].path} has no column {label}. It has {', '.join(tables[0][0].header)}.")
+    rows, with_boxes = list[_Row](), {}
+    for table, part in tables:
+        rows += (own := list(_rows(table, part, reading)))
+        if any(row.label for row in own):
+            with_boxes[table.box_columns() is not None] = table.path
+    _refuse_two_spellings(rows)
     if len(with_boxes) > 1:
         raise InputError(f"{with_boxes[True]} has boxes, and {with_boxes[False]} has none. Name one as data.root.")
-    tree, images = Tree(top if top.is_dir() else finder.home(top).root), [row.image for row in rows]
+    tree, images = Tree(top if top.is_dir() else reading.finder.home(top).root), [row.image for row in rows]
     if not any(row.part for row in rows):
         folder_parts = parts_by_folder(tree, images)
         # A folder named train, beside one named car, is a class.
         for row, part in zip(rows, folder_parts, strict=True) if all(folder_parts) else ():
             row.part = part
-    skipped = [*dict.fromkeys(skipped), *unlisted(top, images)]
-    return (_scenes if True in with_boxes else _dataset)(tree, rows, skipped, subject)
+    reading.skipped = [*dict.fromkeys(reading.skipped), *unlisted(top, images)]
+    return (_scenes if True in with_boxes else _dataset)(tree, rows, reading)

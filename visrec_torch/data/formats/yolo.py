@@ -8,10 +8,10 @@ from pathlib import Path
 
 from visrec_torch.data.formats.boxes import Labels, assemble, box_around
 from visrec_torch.data.formats.sidecars import NO_IMAGE, only_image, only_label, pair_with_images
-from visrec_torch.data.formats.tree import Tree, folded, given_root
+from visrec_torch.data.formats.tree import Tree, folded, given_root, image_stem
 from visrec_torch.data.formats.yolo_description import NameFiles, Names, is_name_file, read_description
 from visrec_torch.data.parts import part_named
-from visrec_torch.data.scenes import Marked, SceneSet
+from visrec_torch.data.scenes import Marked, SceneSet, names_background
 from visrec_torch.data.skipped import Skipped, counted
 from visrec_torch.errors import InputError
 from visrec_torch.files import read_text
@@ -67,15 +67,17 @@ def _pair(tree: Tree, images: Sequence[Path]) -> tuple[dict[Path, Path], list[Pa
         found = defaultdict(list)
         for name in sorted(os.listdir(folder)) if folder.is_dir() else ():  # noqa: PTH208  (many times faster)
             if name.lower().endswith(".txt"):
-                found[folded(name[:-4])].append(folder / name)
+                found[image_stem(name[:-4])].append(folder / name)
         return found
 
     label_folders, claims = cache(_label_folders), defaultdict(list)
     for image in images:
         stem = folded(image.stem)
         if labels := [path for folder in label_folders(image.parent) for path in texts(folder).get(stem, ())]:
-            claims[only_label(image, [path for path in labels if path.stem == image.stem] or labels)].append(image)
-    label_of = {only_image(label, rivals): label for label, rivals in claims.items()}
+            claims[
+                only_label(image, [path for path in labels if path.stem in (image.stem, image.name)] or labels)
+            ].append(image)
+    label_of = {only_image(label, rivals, label.stem): label for label, rivals in claims.items()}
     files = [path for path in tree.with_suffix(".txt") if not is_name_file(path) and not part_named(path.stem)]
     if not label_of:  # folders of other names, such as img and txt
         label_of = {
@@ -90,10 +92,27 @@ def _pair(tree: Tree, images: Sequence[Path]) -> tuple[dict[Path, Path], list[Pa
     ]
 
 
+def _possible_background(tree: Tree, parts: dict[Path, str | None], label_of: dict[Path, Path]) -> list[Path]:
+    """The images without a label file, less those that await labelling or have labels of another format."""
+
+    def batch(image: Path) -> str | Path:
+        return parts[image] or image.parent
+
+    begun = set(map(batch, label_of))
+    others = {(path.parent, path.stem) for path in tree.with_suffix(".xml", ".json")}
+    return [
+        image
+        for image in parts
+        if image not in label_of
+        and (batch(image) in begun or names_background(image.parent.name))
+        and (image.parent, image.stem) not in others
+    ]
+
+
 def read_yolo(root: str | Path | None = None, subject: str | None = None) -> SceneSet:
     """`root` is the set's folder, or its YAML file.
 
-    An image without a label file is background, as in YOLO, unless most images or all those of its part have none.
+    An image without a label file is background, as in YOLO, unless most images, or all of its part, have none.
     """
     top = given_root(root, "yolo")
     tree = Tree(top if top.is_dir() else top.parent)
@@ -108,12 +127,11 @@ def read_yolo(root: str | Path | None = None, subject: str | None = None) -> Sce
         *(Skipped(path, NO_IMAGE) for path in strays if path.stem not in stems),
     ]
 
-    labelled_parts = {parts[path] for path in label_of} | {None}
-    bare = [path for path in parts if path not in label_of and parts[path] in labelled_parts]
+    bare = _possible_background(tree, parts, label_of)
     background, notes = set(bare if len(bare) <= len(label_of) else ()), list(description.notes)
     if background:
         notes.append(f"{counted(len(bare), 'image')} with no label file, such as {bare[0].name}, taken as background.")
-    reason = "no label file, like most around it: an empty one would mark it as background"
+    reason = "no label file: an empty one would mark it as background"
     skipped += [Skipped(path, reason) for path in parts if path not in label_of and path not in background]
 
     name_files, labelled = NameFiles(tree), []

@@ -50,8 +50,11 @@ def _settings(path: Path) -> dict[str, Any]:
     """Those of a file that describes a set, and none of any other, such as a training run's `args.yaml`."""
     if path.suffix.lower() == ".data":
         return dict(re.findall(r"^\s*(train|valid|test|names)\s*=\s*(.*?)\s*$", read_text(path, 1), re.MULTILINE))
+    text = read_text(path, 1)
+    if not re.search(r"\b(names|train)\W*:", text, re.IGNORECASE):  # some other program's, which need not even parse
+        return {}
     try:
-        content = yaml.load(read_text(path, 1), yaml.BaseLoader)  # every value as text: a class may be "no"
+        content = yaml.load(text, yaml.BaseLoader)  # every value as text: a class may be "no"
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     content = {str(key).lower(): value for key, value in content.items()} if isinstance(content, dict) else {}
