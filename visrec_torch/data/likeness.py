@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 _SKETCH_SIDE = 12  # coarse enough that a shift by a twentieth of the image changes little
 _EXACT_UP_TO = 4096  # images that are all compared with each other. Beyond it, time must not grow with their square
-_LEAF, _TREES = 1024, 10
+_LEAF, _TREES = 512, 10
 
 
 def _symmetries(images: Tensor) -> Tensor:
@@ -47,11 +47,14 @@ def _nearest_within(sketches: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 
 def _leaves(keys: Tensor, rows: Tensor, generator: torch.Generator) -> list[Tensor]:
-    """A random projection tree: halve at the median along the line through two of the points."""
+    """A random projection tree: cut along the line through two of the points, into leaves that are nearly full."""
     if len(rows) <= _LEAF:
         return [rows]
     first, second = keys[rows[torch.randperm(len(rows), generator=generator)[:2]]]
-    halves = rows[(keys[rows] @ (first - second)).argsort(stable=True)].chunk(2)
+    count = -(-len(rows) // _LEAF)
+    halves = rows[(keys[rows] @ (first - second)).argsort(stable=True)].tensor_split(
+        [len(rows) * (count // 2) // count]
+    )
     return [leaf for half in halves for leaf in _leaves(keys, half, generator)]
 
 

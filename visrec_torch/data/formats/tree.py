@@ -53,8 +53,12 @@ class Tree:
     def images(self) -> list[Path]:
         return self.with_suffix(*IMAGE_SUFFIXES)
 
+    @cached_property
+    def _suffixes(self) -> list[str]:
+        return [path.suffix.lower() for path in self.files]
+
     def with_suffix(self, *suffixes: str) -> list[Path]:
-        return [path for path in self.files if path.suffix.lower() in suffixes]
+        return [path for path, suffix in zip(self.files, self._suffixes, strict=True) if suffix in suffixes]
 
     def holds(self, path: Path) -> bool:
         return path.parts[: self._depth] == self.root.parts
