@@ -18,9 +18,10 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-installs: | $(UV)
-	.ci/try-install $(UV) 3.14
-	.ci/try-install $(UV) 3.15
+installs: install-on-3.14 install-on-3.15
+
+install-on-%: | $(UV)
+	.ci/try-install $(UV) $*
 
 bench: .venv/installed | $(UV)
 	$(INSTALL) '.[bench,torchscript]'

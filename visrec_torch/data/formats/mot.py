@@ -27,8 +27,7 @@ def read_mot(path: Path) -> dict[int, list[Marked]]:
             )
         if frame < 1 or frame % 1:
             raise InputError(f"Line {number} of {path} is of frame {frame:g}, but frames are whole numbers from 1.")
-        if min(width, height) < 0:
-            raise InputError(f"Line {number} of {path} has a box of negative width or height.")
-        ignored = rest[:1] == [0] or width * height == 0  # a box with no area is a stray click
-        labels[int(frame)].append(("", (left - 1, top - 1, left - 1 + width, top - 1 + height), ignored))
+        if min(width, height) <= 0:
+            raise InputError(f"Line {number} of {path} has a box with no area.")
+        labels[int(frame)].append(("", (left - 1, top - 1, left - 1 + width, top - 1 + height), rest[:1] == [0]))
     return dict(labels)
