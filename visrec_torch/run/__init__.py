@@ -1,10 +1,11 @@
-from pathlib import Path
+"""From a config to a trained model, its metrics and its report."""
 
-import visrec_torch
+import sys
+from pathlib import Path
 
 CONFIG_PACKAGE = "visrec_torch.conf"
 
 # A checkout has `conf` beside the package, and its scripts import that package whatever is installed.
 _PACKAGE = Path(__file__).parents[1]
 if not (_PACKAGE / "conf").is_dir():
-    visrec_torch.__path__.append(str(_PACKAGE.parent))
+    sys.modules["visrec_torch"].__path__.append(str(_PACKAGE.parent))
