@@ -12,7 +12,7 @@ from visrec_torch.data.near_copies import near_copy_pairs
 from visrec_torch.errors import InputError
 
 _ROBOFLOW = re.compile(r"(.+)\.rf\.[0-9a-zA-Z]+\.\w+")  # the source's name, then a hash of each augmented copy
-_MOST_AUGMENTED = 50  # Roboflow makes no more of one image, so beyond it the sources merely shared a name
+_MOST_AUGMENTED = 50  # beyond this, different sources are taken to have shared a name, such as image.jpg
 _FACES = re.compile(r"^([^/]+)/|^(\d{5})(?=_\d{6}|[a-z]{2}\d{3})|^(.+)_\d+\.\w+$")
 _FEWEST_NAMED_FACES = 5
 
