@@ -87,7 +87,7 @@ def test_a_released_run_folder_is_evaluated(tmp_path):
 def test_a_command_still_finds_the_folder_that_0_3_gave_it(experiment, kind, released):
     pytest.importorskip("hydra")
     from visrec_torch.run.composing import compose_settings
-    from visrec_torch.run.jobs import hash_of_settings
+    from visrec_torch.run.identity import hash_of_settings
 
     settings = compose_settings("train", [f"experiment={experiment}", f"data={kind}", "data.root=/photos"])
     assert hash_of_settings(settings).startswith(released)

@@ -21,6 +21,9 @@ app = typer.Typer(
 )
 _FOR_HYDRA = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
 Model = Annotated[Path, typer.Argument(help="A model file, the folder of its run, or person, car or bicycle.")]
+Longest = Annotated[
+    int | None, typer.Option(min=0, help="Pixels to which a detector shrinks a larger image; 0 keeps it whole.")
+]
 Index = Annotated[Path, typer.Option("--index", help="The index's folder.")]
 
 
@@ -137,9 +140,7 @@ def index(
         typer.Option("--model", help="A detector, in place of the pretrained three. Repeat it for more."),
     ] = None,
     rate: Annotated[float, typer.Option(help="Frames a second to search in videos.")] = 2.0,
-    longest: Annotated[
-        int, typer.Option(min=0, help="Pixels to which the pretrained detectors shrink a larger image; 0 keeps it.")
-    ] = 800,
+    longest: Longest = None,
 ) -> None:
     """Detect objects in what is new or changed. An unreadable file is named, and the others go on."""
     from visrec_torch.search.indexing import update_index

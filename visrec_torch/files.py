@@ -5,7 +5,7 @@ import json
 import os
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,28 @@ def replacing(path: str | os.PathLike[str], durable: bool = True) -> Iterator[Pa
         raise OSError(error.errno, error.strerror, str(path)) from None  # a failed write names no file
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(folder: Path, waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Be the one process that writes in a folder. If another does, call `waiting`, and wait for it to end or die."""
+    from filelock import FileLock, Timeout
+
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".visrec.lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        waiting()
+        lock.acquire()
+    except OSError as error:
+        raise InputError(f"Cannot write in {folder}: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # filelock sees that the file it waited on is gone, and takes a new one
+            Path(lock.lock_file).unlink()
+        lock.release()
 
 
 def remove_leftovers(path: Path) -> None:

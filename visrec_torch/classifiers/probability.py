@@ -1,42 +1,63 @@
-"""Class probabilities from decision values, which never contradict the predicted class."""
+"""Class probabilities from decision values."""
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from visrec_torch.classifiers.rules import Pairwise, Rule
 from visrec_torch.sparse import SparseRows
 
 
-def fit_slopes(problems: SparseRows, decisions: Tensor) -> Tensor:
-    """For each machine, the a > 0 for which sigmoid(a·f) best predicts the side of held-out examples.
+def fit_sigmoids(problems: SparseRows, decisions: Tensor) -> tuple[Tensor, Tensor]:
+    """For each machine, the a ≥ 0 and b for which sigmoid(a·f + b) best predicts the side of held-out examples.
 
-    This is Platt's scaling with his softened targets. It has no intercept, so even odds stay at f = 0.
+    This is Platt's scaling with his softened targets, by Newton's method as in Lin, Lin and Weng (2007).
 
     Args:
         problems: `[P, N]`, each example's side times its weight.
         decisions: a held-out decision value for each of their entries.
     """
-    machine, weights = problems.row_of_value, problems.values.abs()
-    margins = decisions.double() * problems.values.sign()
+    machine, weights, positive = problems.row_of_value, problems.values.abs(), problems.values > 0
+    inputs = torch.stack([decisions.double(), torch.ones_like(weights)], 1)
 
     def per_machine(values: Tensor) -> Tensor:
         return torch.segment_reduce(values, "sum", offsets=problems.offsets)
 
-    side = 2 * machine + (problems.values > 0)
+    def logits(parameters: Tensor) -> Tensor:
+        return (parameters[machine] * inputs).sum(1)
+
+    def loss(parameters: Tensor) -> Tensor:
+        return per_machine(F.binary_cross_entropy_with_logits(logits(parameters), targets, weights, reduction="none"))
+
+    side = 2 * machine + positive
     counts = torch.bincount(side, weights.sign(), 2 * len(problems))[side]
-    targets = (counts + 1) / (counts + 2)
-    # The likelihood's derivative rises with a, so bisect on log a.
-    log_slopes = margins.new_zeros(len(problems))
-    for halving in range(24):
-        derivative = per_machine(weights * margins * ((log_slopes.exp()[machine] * margins).sigmoid() - targets))
-        log_slopes -= derivative.sign() * 8 / 2**halving
-    return log_slopes.exp()
+    targets = torch.where(positive, counts + 1, 1) / (counts + 2)
+    prior = (per_machine(weights * targets) / per_machine(weights)).nan_to_num(0.5).logit()
+    parameters = uninformed = torch.stack([torch.zeros_like(prior), prior], 1)
+    ridge, lengths = 1e-12 * torch.eye(2, device=prior.device), 0.5 ** torch.arange(8, device=prior.device)
+    for _ in range(100):
+        shares = logits(parameters).sigmoid()
+        gradient = per_machine(inputs * (weights * (shares - targets))[:, None])
+        curvature = (weights * shares * (1 - shares))[:, None, None] * inputs[:, :, None] * inputs[:, None]
+        step = torch.linalg.solve_ex(per_machine(curvature) + ridge, gradient).result.nan_to_num(0, 0, 0)
+        before, gained = loss(parameters), torch.zeros_like(prior, dtype=torch.bool)
+        promising = (step * gradient).sum(1) > 1e-10 * before
+        for length in lengths:
+            better = promising & ~gained & (loss(parameters - length * step) < before)
+            parameters, gained = torch.where(better[:, None], parameters - length * step, parameters), gained | better
+            if (gained == promising).all():
+                break
+        if not gained.any():
+            break
+    slopes, intercepts = torch.where(parameters[:, :1] > 0, parameters, uninformed).T
+    return slopes, intercepts
 
 
-def probabilities(rule: Rule, decisions: Tensor, slopes: Tensor, predicted: Tensor) -> Tensor:
-    """`[N, classes]`, with its largest entry at `predicted`."""
-    logits = decisions.double() * slopes[:, None]
+def probabilities(rule: Rule, logits: Tensor, predicted: Tensor | None) -> Tensor:
+    """`[N, classes]` from each machine's log odds `[P, N]`. If `predicted` is given, its entry is the largest."""
     shares = _couple(rule, logits) if isinstance(rule, Pairwise) else rule(logits).sigmoid().clamp(min=1e-300)
+    if predicted is None:
+        return shares / shares.sum(1, keepdim=True)
     own = shares.gather(1, predicted[:, None])
     # Where another class comes out ahead, the evidence is divided: level it with the predicted one.
     level = (own + shares.amax(1, keepdim=True)) / 2

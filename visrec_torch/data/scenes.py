@@ -110,8 +110,8 @@ class Scene:
         )
 
 
-def split_scenes(scenes: Sequence[Scene], seed: int) -> tuple[list[Scene], list[Scene]]:
-    """Four fifths and one fifth, alike in their rarest classes, with groups and copies kept together."""
+def split_scenes(scenes: Sequence[Scene], seed: int, parts: int = 5) -> tuple[list[Scene], list[Scene]]:
+    """The rest, and one of so many `parts`: alike in their rarest classes, with groups and copies kept together."""
     counts = Counter(name for scene in scenes for name in scene.names)
     usable = [[name for name, hard in zip(s.names, s.difficult.tolist(), strict=True) if not hard] for s in scenes]
     kinds = [min(names, key=counts.__getitem__, default="") for names in usable]
@@ -120,7 +120,7 @@ def split_scenes(scenes: Sequence[Scene], seed: int) -> tuple[list[Scene], list[
     labels, keys = (
         torch.tensor([number[key] for key in keys]) for number, keys in zip(numbers, (kinds, groups), strict=True)
     )
-    folds = assign_folds(labels, keys, 5, seed)
+    folds = assign_folds(labels, keys, parts, seed)
     held = (folds == folds.max()).tolist()
     return [s for s, out in zip(scenes, held, strict=True) if not out], [
         s for s, out in zip(scenes, held, strict=True) if out

@@ -29,9 +29,10 @@ def overlaps(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     return shared / (own + other - shared).clamp_(min=1e-9), shared / own.minimum(other).clamp_(min=1e-9)
 
 
-def _greedy(boxes: Tensor, labels: Tensor, alive: Tensor, overlap: float) -> Tensor:
+def _greedy(boxes: Tensor, alive: Tensor, overlap: float, by_union: bool) -> Tensor:
     """Ones for those of the `alive` `[G, K]` boxes, best first in each row, that no better one which stays covers."""
-    beats = overlaps(boxes, boxes)[1].gt_(overlap).mul_(labels[:, :, None] == labels[:, None]).triu_(1)
+    union, smaller = overlaps(boxes, boxes)
+    beats = (union if by_union else smaller).gt_(overlap).triu_(1)
     # Each pass settles at least one more box, and usually a few passes settle all.
     stays, before = alive[:, None], -torch.ones_like(alive[:, None])
     while not torch.equal(stays, before):
@@ -40,20 +41,20 @@ def _greedy(boxes: Tensor, labels: Tensor, alive: Tensor, overlap: float) -> Ten
     return stays[:, 0]
 
 
-def _suppress_rows(boxes: Tensor, scores: Tensor, labels: Tensor, alive: Tensor, overlap: float) -> Tensor:
+def _suppress_rows(boxes: Tensor, scores: Tensor, alive: Tensor, overlap: float, by_union: bool) -> Tensor:
     """Clears in `alive` the boxes that go, and gives where the others move. Only the few that stay meet all others."""
     moved, size = boxes.clone(), max(64, int(math.sqrt(tile_rows(boxes, 16 * len(boxes)))))
     for start in range(0, boxes.shape[1], size):
         end = start + size
-        stays = _greedy(boxes[:, start:end], labels[:, start:end], alive[:, start:end], overlap)
+        stays = _greedy(boxes[:, start:end], alive[:, start:end], overlap, by_union)
         alive[:, start:end] = stays
         stays, rows = stays.topk(max(1, int(stays.sum(1).max())))
         rows += start
         union, smaller = overlaps(boxes.take_along_dim(rows[..., None], 1), boxes)
-        same = labels.gather(1, rows)[..., None] == labels[:, None]
-        alive[:, end:] *= (stays[:, None] @ smaller.gt_(overlap).mul_(same))[:, 0, end:] == 0
+        covered = (union.clone() if by_union else smaller).gt_(overlap)
+        alive[:, end:] *= (stays[:, None] @ covered)[:, 0, end:] == 0
         votes = (scores[:, None] - scores.gather(1, rows)[..., None]).clamp_(-20.0, 0.0).mul_(3).exp_()
-        votes.mul_(union.gt_(0.55)).mul_(same)
+        votes.mul_(union.gt_(0.55))
         moved.scatter_(1, rows[..., None].expand(-1, -1, 4), votes @ boxes / votes.sum(2, keepdim=True))
     return moved
 
@@ -64,23 +65,36 @@ def ranked(scores: Tensor, groups: Tensor) -> Tensor:
     return order[groups[order].argsort(stable=True)]
 
 
-def suppress(
-    boxes: Tensor, scores: Tensor, labels: Tensor, groups: Tensor, overlap: float, most: int
-) -> tuple[Tensor, Tensor]:
-    """Greedy suppression among the `most` best of each group, such as an image: the `ranked` rows, and their boxes.
+def _ranks(sorted_groups: Tensor) -> Tensor:
+    return torch.arange(len(sorted_groups), device=sorted_groups.device) - torch.searchsorted(
+        sorted_groups, sorted_groups
+    )
 
-    A box goes when a better one of its class, which stays, covers more than `overlap` of the smaller of the two.
+
+def best_of_groups(scores: Tensor, groups: Tensor, most: int) -> Tensor:
+    """The `ranked` rows of the `most` best in each group."""
+    order = ranked(scores, groups)
+    return order[_ranks(groups[order]) < most]
+
+
+def suppress(
+    boxes: Tensor, scores: Tensor, groups: Tensor, overlap: float, most: int, by_union: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Non-maximum suppression among the `most` best of each group: the `ranked` rows that stay, and their boxes.
+
+    A box goes when a better one of its group, which stays, shares more than `overlap` of the smaller of the two
+    or, `by_union`, of their union.
     One that stays moves to the mean of its near copies, by score, which places it between strides and scales.
     """
     order = ranked(scores, groups)
     if len(order) == 0:
         return order, boxes
     groups = groups[order]
-    ranks = torch.arange(len(order), device=order.device) - torch.searchsorted(groups, groups)
+    ranks = _ranks(groups)
     last: list[int] = torch.stack([groups[-1], ranks.max()]).tolist()
     table = order.new_full([last[0] + 1, last[1] + 1], len(order)).index_put_([groups, ranks], order)[:, :most]
-    boxes, scores, labels = F.pad(boxes, [0, 0, 0, 1]), F.pad(scores, [0, 1]), F.pad(labels, [0, 1])  # an empty box
+    boxes, scores = F.pad(boxes, [0, 0, 0, 1]), F.pad(scores, [0, 1])  # an empty box
     alive = (table < len(order)).float()
-    moved = _suppress_rows(boxes[table], scores[table], labels[table], alive, overlap)
+    moved = _suppress_rows(boxes[table], scores[table], alive, overlap, by_union)
     kept = alive.flatten().nonzero()[:, 0]
     return table.take(kept), moved.flatten(0, 1)[kept]

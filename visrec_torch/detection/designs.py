@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -45,16 +46,19 @@ class Design(ABC):
         rounds: of mining hard negatives.
         megabytes: for the negatives' features.
         refit: once the thresholds are chosen, train on the validation images too.
+        mirror: whether an object's mirror image is one too. `None` lets validation decide for each class.
         false_rate: at which the detection rate is given.
         occlusion: whether to measure it with the lower 40% covered too.
         min_height, max_height, step: as for `Detector`. Heights that are not given follow the training boxes.
     """
 
+    learns_from_validation: ClassVar[bool] = False
     C: float
     positive_weight: float = 1.0
     rounds: int = 3
     megabytes: float = 512
     refit: bool = False
+    mirror: bool | None = None
     false_rate: float = 1e-4
     occlusion: bool = False
     min_height: float | None = None
@@ -70,7 +74,8 @@ class Design(ABC):
         """With filters of zeros."""
 
     @abstractmethod
-    def methods(self, banks: Sequence[Bank], validation: Sequence[Scene], classes: Sequence[str]) -> Methods: ...
+    def methods(self, banks: Sequence[Bank], validation: Sequence[Scene], classes: Sequence[str]) -> Methods:
+        """Scorers from trained banks. Where `learns_from_validation`, they are fitted to these scenes."""
 
 
 def usable_boxes(scenes: Sequence[Scene], name: str | None = None) -> Tensor:
@@ -181,6 +186,7 @@ class ComponentDesign(Design):
             ±12 pixels, and not the nearest ones.
     """
 
+    learns_from_validation: ClassVar[bool] = True
     rank: int = 62
     learn_geometry: bool = False
 

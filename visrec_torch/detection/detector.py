@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from visrec_torch.detection.boxes import clipped, suppress
+from visrec_torch.detection.boxes import best_of_groups, clipped
 from visrec_torch.detection.components import Components
-from visrec_torch.detection.finder import BoxFinder
+from visrec_torch.detection.finder import BoxFinder, HeightRange
 from visrec_torch.detection.peaks import peak_offsets, peaks
 from visrec_torch.detection.pyramid import build_pyramid, locate, scales_between, to_input
 from visrec_torch.detection.templates import Bank
@@ -40,29 +40,31 @@ class Detector(BoxFinder):
         overlap: float = 0.6,
         floor: float = -1.25,
         refine: bool = False,
+        overlap_measure: str = "smaller",
+        longest: int = 0,
+        trained_side: int = 0,
     ) -> None:
-        super().__init__(classes, thresholds, overlap, floor)
+        super().__init__(classes, thresholds, overlap, floor, overlap_measure, longest, trained_side)
         self.scorer, self.pad, self.refine = scorer, padding_for(scorer), refine
         if not step > 1.005:
             raise InputError(f"The step between scales must be above 1.005, not {step}.")
         self.step, self.sizes = float(step), (scorer.boxes[:, 2:] - scorer.boxes[:, :2]).tolist()
-        self.own_height = min(size[1] for size in self.sizes)
+        self.default_min_height = self.own_height = min(size[1] for size in self.sizes)
         self.search(min_height, max_height)
 
-    def scales(self, height: int, width: int) -> list[float]:
+    def scales(self, height: int, width: int, heights: HeightRange) -> list[float]:
         """Down to where no template fits. A scale finds heights within half a step, so none lies on a limit."""
         fitting = min([max(size[0] / width, size[1] / height) for size in self.sizes])
-        least, limit, half = self.min_height, self.max_height, math.sqrt(self.step)
-        largest = 1.0 if least is None else self.own_height / least
-        smallest = max(fitting, 0.0 if limit is None else self.own_height / limit)
+        largest = self.own_height / heights.least if heights.least > 0 else 1.0
+        smallest, half = max(fitting, self.own_height / heights.most), math.sqrt(self.step)
         if largest < smallest:
             return torch.jit.annotate(list[float], [])
         if largest < smallest * self.step:
             return [math.sqrt(largest * smallest)]
         return scales_between(largest / half, smallest * (1.0 if smallest == fitting else half), self.step)
 
-    def detect(self, batch: Tensor) -> dict[str, Tensor]:
-        scales = self.scales(batch.shape[2], batch.shape[3])
+    def propose(self, batch: Tensor, heights: HeightRange) -> dict[str, Tensor]:
+        scales = self.scales(batch.shape[2], batch.shape[3], heights)
         if len(scales) == 0:
             return self.nothing()
         pyramid = build_pyramid(batch, scales, self.pad)
@@ -76,8 +78,9 @@ class Detector(BoxFinder):
             to_input(pyramid, levels, corners, self.scorer.boxes[plane % count]),
             planes[plane, rows, columns],
         )
-        wanted = self.wanted(boxes, scores)
-        scores, images, labels = scores[wanted], plane[wanted] // count, self.scorer.labels[plane[wanted] % count]
-        most = min(self.most, 300 + planes[0].numel() // 200)
-        kept, boxes = suppress(clipped(boxes[wanted], pyramid.size), scores, labels, images, self.overlap, most)
+        images, labels = plane // count, self.scorer.labels[plane % count]
+        kept, groups = self.wanted(boxes, scores, heights), images * len(self.classes) + labels
+        # Each class has its own allowance, so that a common one cannot crowd out a rare one.
+        kept = kept[best_of_groups(scores[kept], groups[kept], 300 + planes[0].numel() // 200)]
+        boxes = clipped(boxes[kept], pyramid.size)
         return {"boxes": boxes, "scores": scores[kept], "labels": labels[kept], "images": images[kept]}

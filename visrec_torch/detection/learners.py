@@ -43,13 +43,13 @@ def _fit_stumps(template: BoostedTemplate, x: Tensor, sides: Tensor) -> Tensor:
 def fit_template(template: Template, x: Tensor, costs: Tensor) -> Tensor:
     """Set a template's filters, and return the scores of its examples."""
     if isinstance(template, BoostedTemplate):
-        return _fit_stumps(template, x, costs.sign())
+        return _fit_stumps(template, x.float(), costs.sign())
     if not isinstance(template, QuadraticTemplate):
         weights, template.bias = fit_linear(x, costs)
         template.filters = weights.view_as(template.filters)
-        return x @ weights + template.bias
+        return torch.cat([rows.float() @ weights for rows in x.split(256)]) + template.bias
 
-    x, kernel = standardise(x), Polynomial(2)
+    x, kernel = standardise(x.float()), Polynomial(2)
     matrix, problem = KernelMatrix(kernel, compare_within(kernel, x)), SparseRows.from_dense(costs[None].double())
     solution = solve_dual([matrix], problem, [1.0], Limits(tolerance=1e-2))
     vectors, beta = x[solution.coefficients.columns], solution.coefficients.values.float()

@@ -1,5 +1,6 @@
 """A frozen network from timm, as a feature."""
 
+import difflib
 from typing import Any
 
 import torch
@@ -17,7 +18,11 @@ def _create(name: str, size: int, pretrained: bool) -> Any:
     except ImportError:
         raise InputError("This model needs timm: install visrec_torch with its extra, as '.[pretrained]'.") from None
     if ":" in name or not timm.is_model(name):  # a saved file must not be able to name a place to fetch from
-        raise InputError(f"timm has no model {name!r}.")
+        close = difflib.get_close_matches(name, timm.list_pretrained(), 1)
+        raise InputError(f"timm has no model {name!r}." + (f" Did you mean {close[0]}?" if close else ""))
+    architecture, _, tag = name.partition(".")
+    if tag and name not in (tagged := timm.list_pretrained(f"{architecture}.*")):
+        raise InputError(f"timm has no weights {tag!r} for {architecture}. Choose from {', '.join(tagged) or 'none'}.")
     sized: Any = {"img_size": size} if timm.get_pretrained_cfg_value(name, "fixed_input_size") else {}
     return timm.create_model(name, pretrained, num_classes=0, scriptable=True, **sized)
 

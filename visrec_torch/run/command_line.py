@@ -29,7 +29,7 @@ def main(job: Literal["train", "evaluate"], arguments: Sequence[str]) -> None:
         with exit_on_error():
             print(*_help_lines(job, arguments), sep="\n")
         return
-    with importing():
+    with exit_on_error(), importing():
         from visrec_torch.run import hydra_main
 
     hydra_main.main(job, arguments)

@@ -7,6 +7,7 @@ from typing import Any
 
 from hydra import compose, initialize_config_module
 from hydra.core.global_hydra import GlobalHydra
+from omegaconf import OmegaConf
 
 from visrec_torch.run import CONFIG_PACKAGE
 from visrec_torch.run.config import PATH_KEYS, explained, quote, resolve
@@ -18,7 +19,8 @@ def compose_settings(job: str, overrides: Sequence[str]) -> dict[str, Any]:
     theirs, outer.hydra = outer.hydra, None
     try:
         with explained(), initialize_config_module(CONFIG_PACKAGE, version_base="1.3"):
-            return resolve(compose(job, list(overrides)))
+            config = compose(job, list(overrides), return_hydra_config=True)
+            return resolve(OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"]), config.hydra)
     finally:
         GlobalHydra.instance().hydra = theirs
 
@@ -29,7 +31,8 @@ def as_overrides(arguments: Mapping[str, Any]) -> list[str]:
     choices = [f"{group}={rest.pop(group)}" for group in ("experiment", "data") if isinstance(rest.get(group), str)]
     if folder := rest.pop("config_dir", None):
         rest["hydra.searchpath"] = [f"file://{Path(folder).absolute()}"]
-    return choices + _flatten(rest)
+    # ++ also sets what the experiment's file does not list. The schema refuses whatever nothing reads.
+    return choices + [f"++{word}" if word.startswith(("model.", "trainer.")) else word for word in _flatten(rest)]
 
 
 def quote_path(argument: str, sweeping: bool = False) -> str:

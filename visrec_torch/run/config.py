@@ -13,7 +13,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, InstantiationException, MissingConfigException
 from hydra.utils import get_method, instantiate
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from visrec_torch.data.dataset import Dataset
 from visrec_torch.data.footage import Footage
@@ -21,6 +21,8 @@ from visrec_torch.data.scenes import SceneSet
 from visrec_torch.data.survey import examined
 from visrec_torch.errors import InputError
 from visrec_torch.model_names import PRETRAINED
+from visrec_torch.run.schema import Schema, no_such_setting
+from visrec_torch.run.sources import Variables
 from visrec_torch.run.stored_settings import as_current
 from visrec_torch.tasks.recipe import Feature, Method, Recipe
 
@@ -37,10 +39,15 @@ def quote(text: str) -> str:
     return QuotedString(text.replace("${", r"\${"), Quote.single).with_quotes()
 
 
-def resolve(config: DictConfig) -> dict[str, Any]:
-    """Plain values with absolute paths, so that the config means the same from any folder."""
+def resolve(config: DictConfig, hydra: DictConfig) -> dict[str, Any]:
+    """Plain, checked values with absolute paths, so that the config means the same from any folder."""
     with explained():
         settings: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    schema = Schema(Variables(config, hydra))
+    if "trainer" in settings:
+        schema.check_job(settings)
+    else:  # `check` reads the data alone
+        schema.check_data(settings["data"])
     for key in PATH_KEYS:
         section, _, name = key.rpartition(".")
         values = (settings.get(section) or {}) if section else settings
@@ -64,6 +71,12 @@ def explained() -> Iterator[None]:
         choices = f" Choose from {', '.join(error.options)}." if error.options else ""
         raise InputError(f"There is no {group or 'config'} {name!r}.{choices}") from None
     except (HydraException, OmegaConfBaseException) as error:
+        cause = error.__cause__
+        if isinstance(cause, ConfigAttributeError | ConfigKeyError) and isinstance(cause.parent_node, DictConfig):
+            raise InputError(
+                f"{no_such_setting(str(cause.full_key), map(str, cause.parent_node))} "
+                "A setting that the experiment's file does not list starts with a +."
+            ) from None
         raise InputError(" ".join(str(error).split("\n\n")[0].split())) from None
 
 

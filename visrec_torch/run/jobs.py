@@ -1,9 +1,9 @@
 """The two jobs, training and evaluation, from resolved settings to a finished folder."""
 
-import hashlib
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from visrec_torch.data.footage import Footage
 from visrec_torch.data.skipped import refuse_if_in_doubt
 from visrec_torch.detection import BoxFinder
 from visrec_torch.errors import InputError
-from visrec_torch.files import read_text, write_text
+from visrec_torch.files import locked, read_text
 from visrec_torch.model_names import find_model
 from visrec_torch.progress import plain_console, say
 from visrec_torch.reports.page import render
@@ -26,12 +26,14 @@ from visrec_torch.run.config import (
     as_views,
     build,
     build_recipe,
-    digest,
     read_dataset,
 )
-from visrec_torch.run.folder import Run, claim, deliver, print_table, read_record, write_record
+from visrec_torch.run.folder import Run, claim, deliver, file_digest, is_finished, print_table, read_record, write_record, write_result, writing
+from visrec_torch.run.identity import identity_of
 from visrec_torch.run.launching import WORKER, launch, process_count
-from visrec_torch.run.stored_settings import as_released
+from visrec_torch.run.schema import Schema, targets_in
+from visrec_torch.run.stored_settings import as_current
+from visrec_torch.source_code import library_digest
 from visrec_torch.subspace import RobustPCA
 from visrec_torch.tasks import evaluation
 from visrec_torch.tasks.classification import ClassificationTask
@@ -41,7 +43,7 @@ from visrec_torch.tasks.self_training import SelfTrainingTask
 from visrec_torch.tasks.subspaces import SubspaceTask
 from visrec_torch.tensors import choose_device
 
-_NOT_PART_OF_THE_RESULT = ("output_dir", "overwrite", "trainer")
+_SYNTHETIC = "This is synthetic sample data: its figures say nothing about real data."
 # For each kind of task: its class, what builds its model's settings, and the form in which it takes data.
 _TASKS: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Data], Data]]] = {
     "classification": (ClassificationTask, build_recipe, as_labelled),
@@ -54,36 +56,66 @@ _TASKS: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Data], Data]]] = {
 
 @processes.together()
 def train(settings: dict[str, Any]) -> Run:
-    if not isinstance(settings["seed"], int) or not 0 <= settings["seed"] < 2**32:
-        raise InputError(f"seed must be a whole number from 0 to 2³² − 1, not {settings['seed']!r}.")
-    if settings["task"] not in _TASKS:
-        raise InputError(f"There is no task {settings['task']!r}. Choose from {', '.join(_TASKS)}.")
     task_class, design, convert = _TASKS[settings["task"]]
+    process_count(settings["trainer"])  # so that a wrong device fails at once
     task = task_class(design(settings["model"]), _announced(convert(read_dataset(settings["data"]))), settings["seed"])
     dataset = task.dataset
-    folder, work = _open(settings, {"data": dataset.fingerprint}, "model.safetensors")
-    if work is None or _launched("train", settings):
-        return _show(folder)
 
-    def finish() -> None:
+    def finish(work: Path) -> None:
         task.outcome.model.pixel_range = dataset.pixel_range
-        storage.save(task.outcome.model, work / "model.safetensors")
-        write_record(work, trained=[digest[:12] for digest in task.trained_digests])
-        warning = f"For real data, run: {settings['real_command']}" if dataset.synthetic else ""
-        _publish(task.outcome, settings, work, _synthetic(dataset) + warning)
-        deliver(work, folder)
+        with writing(work / "model.safetensors") as temporary:
+            storage.save(task.outcome.model, temporary)
+        write_record(work, failure=task.failure)
+        advice = f"For real data, run: {settings.get('real_command')}" if "real_command" in settings else ""
+        warnings = [task.failure, task.warning, *([_SYNTHETIC, advice] if dataset.synthetic else [])]
+        _publish(task.outcome, settings, work, warnings)
 
-    task.run(work / "checkpoint.ckpt", default_root_dir=folder, **_trainer_options(settings["trainer"], folder))
-    processes.by_first(finish)
-    return _show(folder)
+    def run(folder: Path, work: Path) -> None:
+        task.run(work / "checkpoint.ckpt", default_root_dir=folder, **_trainer_options(settings["trainer"], folder))
+        if len(task.finished) < task.round_count:
+            raise InputError(
+                f"The run was stopped after round {len(task.finished)} of {task.round_count}, as by trainer.max_time. "
+                "The same command resumes it."
+            )
+        processes.by_first(lambda: finish(work))
+
+    return _run_once("train", settings, identity_of(settings) | {"data": dataset.fingerprint}, run, "model.safetensors")
 
 
-def _launched(job: str, settings: dict[str, Any]) -> bool:
-    """Run the job in processes of its own, if it asks for several and this is not one of them."""
+def _run_once(
+    job: str, settings: dict[str, Any], identity: dict[str, str], run: Callable[[Path, Path], None], *products: str
+) -> Run:
+    """Call `run` with the output folder and the one to work in, unless the result is there already."""
+    folder = Path(settings["output_dir"] or f"outputs/{settings['name']}-{identity['config'][:8]}").absolute()
     count = 1 if processes.launched() else process_count(settings["trainer"])
-    if count > 1:
-        launch(job, settings, count)
-    return count > 1
+
+    def is_done() -> bool:
+        return not settings["overwrite"] and is_finished(folder, identity, ("metrics.json", "report.html", *products))
+
+    def prepare() -> Path | None:
+        if is_done():  # which needs no lock, so the folder may be read-only
+            return None
+        held.enter_context(locked(folder, lambda: say(f"Waiting for another run in {folder} to end.")))
+        if is_done():
+            return None
+        work = claim(folder, identity, settings["overwrite"])
+        write_record(work, library=library_digest())
+        write_result(work / "config.yaml", _as_yaml(settings))
+        return work
+
+    try:
+        with ExitStack() as held:
+            work = processes.by_first(prepare)
+            if work is not None and count > 1:
+                held.close()  # the first of those processes takes the lock, and so holds it for as long as it writes
+                launch(job, settings, count)
+            elif work is not None:
+                run(folder, work)
+                processes.by_first(lambda: deliver(work, folder))
+            return _show(folder)
+    except KeyboardInterrupt as stop:
+        stop.add_note("The same command resumes the run.")
+        raise
 
 
 def _trainer_options(trainer: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -94,12 +126,13 @@ def _trainer_options(trainer: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 
 @processes.together()
-def evaluate(settings: dict[str, Any]) -> Run:
+def evaluate(settings: dict[str, Any], readers: Collection[str] = ()) -> Run:
+    """`readers` are those that the model's own run may name for its data."""
     model, checkpoint = (
         storage.load(settings["checkpoint"], **settings["load"]),
         find_model(settings["checkpoint"]),
     )
-    settings = settings | {"data": _data_to_test(settings.get("data"), checkpoint.parent)}
+    settings = settings | {"data": _data_to_test(settings.get("data"), checkpoint.parent, readers)}
     dataset = read_dataset(settings["data"])
     if isinstance(model, RobustPCA):
         report, dataset = "subspace_report", as_views(dataset)
@@ -113,30 +146,41 @@ def evaluate(settings: dict[str, Any]) -> Run:
     _announced(dataset)
     if (Path(settings["output_dir"] or "") / "model.safetensors").exists() and settings["output_dir"]:
         raise InputError(f"{settings['output_dir']} holds a trained model. Give the evaluation another output_dir.")
-    identity = {"model": hashlib.sha256(checkpoint.read_bytes()).hexdigest(), "data": dataset.fingerprint}
-    folder, work = _open(settings, identity)
-    if work is not None and not _launched("evaluate", settings):
-        outcome, tested = evaluation.evaluate(model, dataset, choose_device(settings["trainer"]["accelerator"]))
-        trained = set(read_record(checkpoint.parent).get("trained", ()))
-        seen = sum(digest[:12] in trained for digest in tested)
-        warning = f"{seen} of these {len(tested)} examples trained the model, so the figure flatters it." * bool(seen)
-        processes.by_first(lambda: _publish(outcome, settings, work, _synthetic(dataset) + warning))
-        processes.by_first(lambda: deliver(work, folder))
-    return _show(folder)
+    identity = identity_of(settings, map(type, model.modules()))
+
+    def run(folder: Path, work: Path) -> None:
+        accelerator = settings["trainer"]["accelerator"]
+        outcome, leak = evaluation.evaluate(model, dataset, choose_device("cuda" if accelerator == "gpu" else accelerator))
+        processes.by_first(lambda: _publish(outcome, settings, work, [_SYNTHETIC if dataset.synthetic else "", leak]))
+
+    return _run_once("evaluate", settings, identity | {"model": file_digest(checkpoint), "data": dataset.fingerprint}, run)
 
 
-def _data_to_test(data: dict[str, Any] | None, run: Path) -> dict[str, Any]:
+def _settings_of(run: Path) -> dict[str, Any]:
+    """Those that a run's folder holds, as plain values. They may be anybody's, so nothing is built from them."""
+    try:
+        settings = yaml.safe_load(read_text(run / "config.yaml")) if (run / "config.yaml").exists() else None
+    except (yaml.YAMLError, RecursionError):
+        settings = None
+    return settings if isinstance(settings, dict) else {}
+
+
+def _data_to_test(data: dict[str, Any] | None, run: Path, readers: Collection[str]) -> dict[str, Any]:
     """The data asked for or else the model's own. A sample is drawn anew, so that the model has not seen it."""
     if data is not None and ("kind" not in data or data["kind"]):
         return data
-    if not (run / "config.yaml").exists():
-        raise InputError("Name the data to test on, with data=KIND data.root=PATH.")
-    trained_on = yaml.safe_load(read_text(run / "config.yaml"))
-    if "kind" in trained_on["data"]:
-        return trained_on["data"] | {"draw": trained_on["data"]["draw"] + 1}
-    if data is None:
-        return trained_on["data"]
-    return data | {"kind": trained_on["sample"]}
+    trained_on, advice = _settings_of(run), "Name the data to test on, with data=KIND data.root=PATH."
+    stored = trained_on.get("data")
+    if not (isinstance(stored, dict) and isinstance(stored.get("_target_"), str)):
+        raise InputError(advice)
+    if data is not None and "kind" not in stored:
+        return data | {"kind": str(trained_on.get("sample"))}
+    if as_current(stored)["_target_"] not in readers:
+        raise InputError(f"{run / 'config.yaml'} names {stored['_target_']}, which is no known kind of data. {advice}")
+    if any(targets_in(list(stored.values()))):
+        raise InputError(f"{run / 'config.yaml'} names code among its data's settings. {advice}")
+    Schema(lambda _: False).check_data(as_current(stored))
+    return stored | {"draw": int(stored.get("draw", 0)) + 1} if "kind" in stored else stored
 
 
 def _announced(dataset: Data) -> Data:
@@ -146,34 +190,11 @@ def _announced(dataset: Data) -> Data:
     return dataset
 
 
-def _synthetic(dataset: Data) -> str:
-    return "This is synthetic sample data: its figures say nothing about real data. " if dataset.synthetic else ""
-
-
-def hash_of_settings(settings: dict[str, Any]) -> str:
-    return digest({key: value for key, value in as_released(settings).items() if key not in _NOT_PART_OF_THE_RESULT})
-
-
-def _open(settings: dict[str, Any], identity: dict[str, str], *products: str) -> tuple[Path, Path | None]:
-    config = hash_of_settings(settings)
-    folder = Path(settings["output_dir"] or f"outputs/{settings['name']}-{config[:8]}").absolute()
-
-    def prepare() -> Path | None:
-        work = claim(
-            folder, {"config": config} | identity, settings["overwrite"], ("metrics.json", "report.html", *products)
-        )
-        if work is not None:
-            write_text(work / "config.yaml", _as_yaml(settings))
-        return work
-
-    return folder, processes.by_first(prepare)
-
-
 def _as_yaml(settings: dict[str, Any]) -> str:
     return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, default_flow_style=None)
 
 
-def _publish(outcome: evaluation.AnyOutcome, settings: dict[str, Any], folder: Path, warning: str) -> None:
+def _publish(outcome: evaluation.AnyOutcome, settings: dict[str, Any], folder: Path, warnings: list[str]) -> None:
     blocks = [
         block for section in settings["report"].values() if section for block in build(section, _partial_=True)(outcome)
     ]
@@ -181,16 +202,24 @@ def _publish(outcome: evaluation.AnyOutcome, settings: dict[str, Any], folder: P
     shown: dict[str, Any] = {
         key: settings[key] for key in ("seed", "model") if key in settings
     }  # a shared report names no path
-    write_text(folder / "report.html", render(settings["title"], warning, facts, blocks, _as_yaml(shown)))
+    warning = " ".join(filter(None, warnings))
+    write_result(folder / "report.html", render(settings["title"], warning, facts, blocks, _as_yaml(shown)))
     tables = [block for block in blocks if block.printed]
     write_record(folder, warning=warning, tables=[[block.columns, *block.rows] for block in tables])
-    write_text(folder / "metrics.json", json.dumps(outcome.metrics, indent=1) + "\n")
+    (folder / "checkpoint.ckpt").unlink(missing_ok=True)
+    write_result(folder / "metrics.json", json.dumps(outcome.metrics, indent=1) + "\n")
 
 
 def _show(folder: Path) -> Run:
     record, console = read_record(folder), plain_console()
     for columns, *rows in record["tables"]:
         print_table(columns, rows)
-    for line in filter(None, [record["warning"], f"Report: {folder / 'report.html'}"]):
+    failure, report = record.get("failure"), f"Report: {folder / 'report.html'}"
+    lines = [report] if failure else [record["warning"], report]
+    if record.get("library") != library_digest():
+        lines.insert(0, "This is the stored result of another version of visrec_torch. overwrite=true runs it anew.")
+    for line in filter(None, lines):
         console.print(line, soft_wrap=True)
+    if failure and WORKER not in os.environ:
+        raise InputError(failure)
     return Run(folder)

@@ -3,7 +3,9 @@
 import io
 import json
 import logging
+import math
 import os
+import signal
 import socket
 import sys
 import uuid
@@ -12,7 +14,7 @@ from typing import Any
 
 import torch
 
-from visrec_torch.errors import InputError, exit_on_error
+from visrec_torch.errors import InputError, exit_on_error, signals_restored
 from visrec_torch.tensors import choose_device
 
 WORKER = "VISREC_WORKER"
@@ -25,10 +27,20 @@ def process_count(trainer: dict[str, Any]) -> int:
         return max(1, torch.cuda.device_count()) if on_cuda else 1
     if not isinstance(devices, int | list) or (isinstance(devices, int) and devices < 1):
         raise InputError(f"trainer.devices must be a number of processes or a list of GPUs, not {devices!r}.")
-    return devices if isinstance(devices, int) else len(devices)
+    if isinstance(devices, list) and not on_cuda:
+        raise InputError(f"trainer.devices={devices} names GPUs, but this runs on the CPU. Give a number of processes.")
+    numbers = range(devices) if isinstance(devices, int) else devices
+    gpus = torch.cuda.device_count() if on_cuda and choose_device("cuda") else math.inf
+    if len(set(numbers)) < max(1, len(numbers)) or not all(0 <= number < gpus for number in numbers):
+        raise InputError(
+            f"trainer.devices={devices} needs a GPU for each process, and there are {gpus}. "
+            "For processes on the CPU, add trainer.accelerator=cpu."
+        )
+    return len(numbers)
 
 
 def launch(job: str, settings: dict[str, Any], count: int) -> None:
+    from torch.distributed.elastic.multiprocessing.api import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
     from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
@@ -49,7 +61,11 @@ def launch(job: str, settings: dict[str, Any], count: int) -> None:
     os.environ.update(added | {WORKER: "1"})
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
     try:
-        elastic_launch(config, sys.executable)("-m", __name__, job, json.dumps(settings))
+        with signals_restored():  # -P: the working folder may be someone else's run, with code in it
+            elastic_launch(config, sys.executable)("-P", "-m", __name__, job, json.dumps(settings))
+    except SignalException as stop:
+        signal.raise_signal(stop.sigval)  # the processes have ended, and now the caller's own handler has its turn
+        raise InputError(f"The run was stopped by {stop.sigval.name}. The same command resumes it.") from None
     except ChildFailedError as error:
         number, failure = error.get_first_failure()
         raise InputError(
@@ -63,6 +79,6 @@ def launch(job: str, settings: dict[str, Any], count: int) -> None:
 if __name__ == "__main__":
     from visrec_torch.run import jobs
 
-    # The process that launched these prints the result.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # the process that launched these says so, and prints the result
     with exit_on_error(), redirect_stdout(io.StringIO()):
         getattr(jobs, sys.argv[1])(json.loads(sys.argv[2]))

@@ -25,7 +25,7 @@ def as_released(settings: dict[str, Any]) -> dict[str, Any]:
     def spelt(section: dict[str, Any]) -> dict[str, Any]:
         return section | ({"subject": _FACES} if section.get("subject") == "faces" else {})
 
-    data = spelt(settings["data"])
+    data = spelt(settings.get("data") or {})
     for old, new in _RENAMED.items():
         if data.get("_target_") == new:  # and these had no subject
             data = {key: value for key, value in data.items() if (key, value) != ("subject", None)} | {"_target_": old}

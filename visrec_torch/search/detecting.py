@@ -17,7 +17,6 @@ from visrec_torch.data.images import in_threads, read_ahead, read_image
 from visrec_torch.data.video import Frame, IncompleteVideo, read_frames
 from visrec_torch.detection import BoxFinder, PartDetector
 from visrec_torch.errors import InputError
-from visrec_torch.features import images
 from visrec_torch.progress import meter
 from visrec_torch.search.appearances import Boxes, appearances
 from visrec_torch.search.planning import Job, Model, OnError
@@ -34,9 +33,9 @@ class Detectors:
     def __init__(self, models: Sequence[Model]) -> None:
         self.loaded: dict[Model, BoxFinder] = {}
         self.thresholds: dict[_Class, float] = {}
-        self.teams: dict[tuple[Model, ...], list[tuple[BoxFinder, int, list[_Class]]]] = {}
+        self.teams: dict[tuple[Model, ...], list[tuple[BoxFinder, list[_Class]]]] = {}
         for model in models:
-            if not isinstance(detector := load(model.path), BoxFinder):
+            if not isinstance(detector := load(model.path, longest=model.longest), BoxFinder):
                 raise InputError(f"{model.path} is not a detector.")
             self.loaded[model] = detector.to(choose_device())
             self.thresholds |= {
@@ -51,30 +50,26 @@ class Detectors:
             alike[range_of(self.loaded[model])].append(model)
         return [(replace(job, models=tuple(models)), pixel_range) for pixel_range, models in alike.items()]
 
-    def _teams(self, models: tuple[Model, ...]) -> Iterator[tuple[BoxFinder, int, list[_Class]]]:
+    def _teams(self, models: tuple[Model, ...]) -> Iterator[tuple[BoxFinder, list[_Class]]]:
         alike: dict[object, list[Model]] = defaultdict(list)
         for model in models:
             detector = self.loaded[model]
-            alike[(model.longest, detector.settings()) if isinstance(detector, PartDetector) else model].append(model)
+            alike[detector.settings() if isinstance(detector, PartDetector) else model].append(model)
         for team in alike.values():
             members = [self.loaded[model] for model in team]
             parts = [member for member in members if isinstance(member, PartDetector)]
             classes = [(model.id, name) for model in team for name in self.loaded[model].classes]
-            yield PartDetector.joined(parts) if parts else members[0], team[0].longest, classes
+            yield PartDetector.joined(parts) if parts else members[0], classes
 
     def __call__(self, models: tuple[Model, ...], image: Tensor) -> dict[_Class, Boxes]:
         if models not in self.teams:
             self.teams[models] = list(self._teams(models))
         found: dict[_Class, Boxes] = defaultdict(list)
-        for detector, longest, classes in self.teams[models]:
-            small = images.Frame(longest=longest).change(image[None]) if longest else image[None]
-            own = detector(small.to(detector.thresholds.device))[0]
-            zoom = [image.shape[axis] / small.shape[axis + 1] for axis in (2, 1, 2, 1)]
-            for box, score, label in zip(*(own[key].tolist() for key in ("boxes", "scores", "labels")), strict=True):
+        for detector, classes in self.teams[models]:
+            answer = detector([image.to(detector.thresholds.device)])[0]
+            for box, score, label in zip(*(answer[key].tolist() for key in ("boxes", "scores", "labels")), strict=True):
                 if score >= self.thresholds[classes[label]] - _BELOW:
-                    found[classes[label]].append(
-                        [*(round(edge * by, 1) for edge, by in zip(box, zoom, strict=True)), score]
-                    )
+                    found[classes[label]].append([*(round(edge, 1) for edge in box), score])
         return found
 
 

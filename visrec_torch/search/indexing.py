@@ -1,9 +1,12 @@
 """`visrec index`."""
 
+import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from visrec_torch.errors import check_positive
+from visrec_torch.files import locked
 from visrec_torch.model_names import PRETRAINED, find_model
 from visrec_torch.search.planning import OnError, plan, register_models
 from visrec_torch.search.store import open_index
@@ -16,19 +19,20 @@ def update_index(
     sources: Sequence[str],
     on_error: OnError,
     rate: float = 2.0,
-    longest: int = 800,
+    longest: int | None = None,
 ) -> str:
     """Detect in what is new or changed under `roots`, and return a line that sums it up.
 
     Args:
         sources: detectors, as `load` takes them. None stands for the pretrained ones.
         rate: frames a second, in videos.
-        longest: the side to which larger images are shrunk for the pretrained detectors, or 0 to keep them whole.
+        longest: as for `load`.
     """
     check_positive(rate=rate)
     for source in sources:
         find_model(source)
-    with open_index(folder, create=True) as database:
+    waiting = partial(print, f"Waiting for another command to finish the index in {folder}.", file=sys.stderr)
+    with locked(folder, waiting), open_index(folder, create=True) as database:
         with database:
             models = register_models(database, sources or PRETRAINED, longest)
         jobs, total, dropped = plan(database, roots, models, rate, on_error)

@@ -17,15 +17,18 @@ OnError = Callable[[InputError], None]
 
 @dataclass(frozen=True)
 class Model:
-    """`longest` is the side to which larger images are shrunk for it, or 0."""
+    """`longest` is as for `load`."""
 
     id: int
     path: Path
     digest: str
-    longest: int
+    longest: int | None
 
     def recipe(self, rate: float | None) -> str:
-        return f"{self.digest} {self.longest} {rate}"
+        """What a result depends on. Indexes spell a default as 800 for a pretrained model, and as 0 for another."""
+        if is_pretrained(self.path):
+            return f"{self.digest} {800 if self.longest is None else self.longest} {rate}"
+        return f"{self.digest} {0 if self.longest is None else f'={self.longest}'} {rate}"
 
 
 @dataclass
@@ -43,7 +46,7 @@ def stamp_of(status: os.stat_result) -> str:
     return f"{status.st_size} {status.st_mtime_ns}"
 
 
-def register_models(database: sqlite3.Connection, sources: Sequence[str], longest: int) -> list[Model]:
+def register_models(database: sqlite3.Connection, sources: Sequence[str], longest: int | None) -> list[Model]:
     """A model is known by its content. New content under an old name takes the place of that name's results."""
     models = {}
     for source in sources:
@@ -54,7 +57,7 @@ def register_models(database: sqlite3.Connection, sources: Sequence[str], longes
         row = database.execute(query, (digest, name)).fetchone()
         query = "INSERT INTO models VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET source = ?2, digest = ?3 RETURNING id"
         number = database.execute(query, (row and row["id"], name, digest)).fetchone()["id"]
-        models[number] = Model(number, path, digest, longest if shipped else 0)
+        models[number] = Model(number, path, digest, longest)
     return list(models.values())
 
 

@@ -59,7 +59,11 @@ def open_index(folder: str | os.PathLike[str], create: bool = False) -> Iterator
             if not create:
                 raise InputError(f"There is no index in {folder}. Make one with: visrec index PATH --index {folder}")
             _create(path)
-        with closing(sqlite3.connect(path, timeout=60, isolation_level="IMMEDIATE")) as database:
+        address = path.as_uri()
+        if not os.access(path.parent, os.W_OK):
+            # Even a reader makes the log's files, unless it is told that nothing changes. Without them, nobody writes.
+            address += "?mode=ro" if path.with_name(f"{path.name}-wal").exists() else "?immutable=1"
+        with closing(sqlite3.connect(address, timeout=60, isolation_level="IMMEDIATE", uri=True)) as database:
             application, version = (
                 database.execute(f"PRAGMA {key}").fetchone()[0] for key in ("application_id", "user_version")
             )
@@ -67,7 +71,7 @@ def open_index(folder: str | os.PathLike[str], create: bool = False) -> Iterator
                 raise InputError(f"{path} is not an index of visrec_torch's.")
             if version > FORMAT_VERSION:
                 raise InputError(f"{path} has the newer format {version}. Upgrade visrec_torch.")
-            database.executescript("PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL;")
+            database.executescript("PRAGMA trusted_schema = OFF; PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL;")
             database.row_factory = sqlite3.Row
             yield database
     except sqlite3.Error as error:

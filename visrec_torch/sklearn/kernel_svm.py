@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from visrec_torch.classifiers.cross_validation import CrossValidation, weigh
-from visrec_torch.classifiers.probability import fit_slopes, probabilities
+from visrec_torch.classifiers.probability import fit_sigmoids, probabilities
 from visrec_torch.classifiers.rules import RULES, Pairwise, Rule, Vote, make_rule
 from visrec_torch.classifiers.svm import LinearMachines, build_machines, origin_for
 from visrec_torch.data.folds import assign_folds
@@ -44,12 +44,16 @@ GAMMA = [StrOptions({"scale", "auto"}), Interval(Real, 0, None, closed="left")]
 
 @dataclass
 class Training:
-    """Checked training data. `points` and `origin` are absent where the user supplies the kernel's values."""
+    """Checked training data. `points` and `origin` are absent where the user supplies the kernel's values.
+
+    `uses` is how often each row trains, which in a fold may be never.
+    """
 
     x: Any
     classes: np.ndarray
     labels: np.ndarray
     weights: np.ndarray
+    uses: np.ndarray
     points: inputs.Points | None
     origin: Tensor | None
     comparisons: Comparisons
@@ -100,14 +104,33 @@ class KernelSVM(ClassifierMixin, BaseEstimator):
         """Whether the kernel is a function of the user's own objects, and not a module of tensors."""
         return callable(self.kernel) and not isinstance(self.kernel, nn.Module)
 
+    @property
+    def _module_gamma(self) -> float | None:
+        """The γ of a kernel that is a module and has one."""
+        gamma = getattr(self.kernel, "gamma", None) if isinstance(self.kernel, nn.Module) else None
+        return float(gamma) if isinstance(gamma, int | float) else None
+
+    def _matrix(self, data: Training, gamma: float) -> KernelMatrix:
+        kernel = self._make_kernel(gamma)
+        if self._module_gamma not in (None, gamma) and data.points is not None:
+            # In our own kernels γ comes after the comparisons. In a user's it may be anywhere.
+            if not type(kernel).__module__.startswith("visrec_torch."):
+                return KernelMatrix(kernel, compare_within(kernel, data.points))
+        return KernelMatrix(kernel, data.comparisons)
+
     def _make_kernel(self, gamma: float) -> Any:
         if isinstance(self.kernel, nn.Module):
-            return copy.deepcopy(self.kernel).to(choose_device(self.device))
+            kernel = copy.deepcopy(self.kernel).to(choose_device(self.device))
+            if self._module_gamma is not None:
+                kernel.gamma = gamma  # type: ignore[assignment]
+            return kernel
         return None if self._calls_back or self.kernel == "precomputed" else KERNELS[self.kernel](self, gamma)
 
     def _prepare(self, x: Any, y: Any, sample_weight: Any) -> Training:
         self._validate_params()
-        device, kernel = choose_device(self.device), self._make_kernel(1.0)
+        for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
+            delattr(self, name)  # so that no earlier fit is left to answer
+        device, kernel = choose_device(self.device), self._make_kernel(self._module_gamma or 1.0)
         x = x if self._calls_back else inputs.check_rows(self, x, reset=True)
         classes, labels, weights = inputs.check_labels(x, y, sample_weight)
         points = origin = None
@@ -123,13 +146,13 @@ class KernelSVM(ClassifierMixin, BaseEstimator):
             comparisons = compare_within(kernel, points)
         rule = make_rule(self.multi_class, len(classes)).to(device)
         problems = rule.problems(inputs.to_tensor(labels, device))
-        return Training(x, classes, labels, weights, points, origin, comparisons, rule, problems)
+        return Training(x, classes, labels, weights, np.ones(len(labels)), points, origin, comparisons, rule, problems)
 
     def _resolve_gamma(self, gamma: float | str, data: Training) -> float:
         if not isinstance(gamma, str):
             return float(gamma)
         if self.kernel not in ("poly", "rbf", "laplacian", "sigmoid"):
-            return 0.0
+            return self._module_gamma or 0.0
         x = data.x
         if gamma == "auto":
             return 1 / x.shape[1]
@@ -139,17 +162,20 @@ class KernelSVM(ClassifierMixin, BaseEstimator):
             variance = float(inputs.to_tensor(x, torch.device("cpu")).var(correction=0))
         return float(1 / (x.shape[1] * variance)) if variance > 0 else 1.0
 
-    def _weights(self, data: Training, sample_weights: np.ndarray) -> Tensor:
-        """Sample weights `[F, N]` times the class weights that each row of them implies."""
+    def _weights(self, data: Training, uses: np.ndarray) -> Tensor:
+        """The weights of F fits that each use every row so often, `[F, N]`.
+
+        As in scikit-learn's `SVC`, and unlike its `LinearSVC`, "balanced" counts rows and not their sample weights.
+        """
         rows = [
-            w * inputs.weigh_classes(self.class_weight, data.classes, data.labels, w)[data.labels]
-            for w in sample_weights
+            counts * data.weights * inputs.weigh_classes(self.class_weight, data.classes, data.labels, counts)[data.labels]
+            for counts in uses
         ]
         return inputs.to_tensor(np.stack(rows), data.problems.device)
 
     def _fit(self, data: Training, cost: float, gamma: float) -> None:
-        matrix = KernelMatrix(self._make_kernel(gamma), data.comparisons)
-        problems = weigh(data.problems, self._weights(data, data.weights[None]))
+        matrix = self._matrix(data, gamma)
+        problems = weigh(data.problems, self._weights(data, data.uses[None]))
         self._adopt(data, gamma, solve_dual([matrix], problems, [cost], self._limits).part(0, 0))
         self._calibrate(data, matrix, cost)
         if self.verbose:
@@ -160,24 +186,29 @@ class KernelSVM(ClassifierMixin, BaseEstimator):
         self.probA_ = self.probB_ = np.empty(0)
         if not self._gives_probabilities():
             return
-        weights = self._weights(data, data.weights[None])
+        weights = self._weights(data, data.uses[None])
         labels = inputs.to_tensor(data.labels, weights.device)
         seed = check_random_state(self.random_state).randint(2**31 - 1)
         folds = assign_folds(labels, torch.arange(len(labels), device=labels.device), 5, seed)
         held_out = folds == folds.unique()[:, None]
         trials = CrossValidation.solve([matrix], data.problems, weights * ~held_out, [cost], self._limits)
-        problems = weigh(data.problems, inputs.to_tensor(data.weights, weights.device)[None])
+        problems = weigh(data.problems, inputs.to_tensor(data.uses * data.weights, weights.device)[None])
         decisions, machine = torch.zeros_like(problems.values), problems.row_of_value
         for fold, mask in enumerate(held_out):
             values, entries = trials.decisions(0, fold, mask.nonzero()[:, 0])[:, 0], mask[problems.columns]
             decisions[entries] = values[machine[entries], mask.cumsum(0)[problems.columns[entries]] - 1].double()
-        self.probA_ = -fit_slopes(problems, decisions).cpu().numpy()
-        self.probB_ = np.zeros_like(self.probA_)
+        slopes, intercepts = (values.cpu().numpy() for values in fit_sigmoids(problems, decisions))
+        self.probA_, self.probB_ = -slopes, self._intercept_sign * intercepts
+
+    @property
+    def _intercept_sign(self) -> int:
+        """`probB_` is LIBSVM's, whose decision values for two classes are the negatives of scikit-learn's."""
+        return 1 if len(self.classes_) == 2 else -1
 
     def _adopt(self, data: Training, gamma: float, solution: Solution) -> None:
         """Take one setting's solution as this estimator's model."""
         self.classes_, self._rule = data.classes, copy.deepcopy(data.rule).cpu()
-        self.class_weight_ = inputs.weigh_classes(self.class_weight, data.classes, data.labels, data.weights)
+        self.class_weight_ = inputs.weigh_classes(self.class_weight, data.classes, data.labels, data.uses)
         self.shape_fit_ = getattr(data.x, "shape", data.labels.shape)
         self.fit_status_ = int(not solution.converged.all())
         self.n_iter_, self.intercept_ = solution.steps.cpu().numpy(), solution.bias.cpu().numpy().copy()
@@ -263,12 +294,17 @@ class KernelSVM(ClassifierMixin, BaseEstimator):
 
     @available_if(_gives_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Needs `probability=True`. The most probable class is always the one that `predict` gives."""
+        """Needs `probability=True`. Without a `class_weight`, the most probable class is the predicted one."""
         x = self._check(X)
         if len(self.probA_) == 0:
             raise NotFittedError("predict_proba is not available when fitted with probability=False")
-        slopes = inputs.to_tensor(-self.probA_, choose_device(self.device))
-        tiles = [probabilities(rule, tile, slopes, self._choose(rule, tile)) for rule, tile in self._decisions(x)]
+        sigmoids = np.stack([-self.probA_, self._intercept_sign * self.probB_])[..., None]
+        slopes, intercepts = inputs.to_tensor(sigmoids, choose_device(self.device))
+        # Class weights move the boundary away from even odds on purpose, so there the two may differ.
+        tiles = [
+            probabilities(rule, slopes * tile + intercepts, None if self.class_weight else self._choose(rule, tile))
+            for rule, tile in self._decisions(x)
+        ]
         return torch.cat(tiles).cpu().numpy()
 
     @available_if(_gives_probabilities)

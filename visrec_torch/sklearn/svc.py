@@ -10,6 +10,7 @@ class SVC(KernelSVM):
 
     Args:
         kernel: may also be "laplacian", or a torch module of two batches of rows.
+        gamma: a number also takes the place of such a module's own `gamma`.
         cache_size: megabytes for kernel values.
         max_iter: steps for each problem. -1 means a hundred a row, and at least ten million.
         shrinking: accepted and unused. The solver shrinks where that pays.

@@ -1,5 +1,6 @@
 """A grid search over C and γ whose fits are all one call of the solver."""
 
+import inspect
 from dataclasses import replace
 from itertools import product
 from numbers import Integral
@@ -17,7 +18,6 @@ from torch import Tensor
 
 from visrec_torch.classifiers.cross_validation import CrossValidation
 from visrec_torch.errors import InputError
-from visrec_torch.kernels.matrix import KernelMatrix
 from visrec_torch.sklearn import inputs
 from visrec_torch.sklearn.kernel_svm import KernelSVM, Training
 from visrec_torch.sklearn.svc import SVC
@@ -36,12 +36,20 @@ class _Answers(ClassifierMixin, BaseEstimator):
         return self.values
 
 
+def _takes_weights(scorer: Any) -> bool:
+    """As `GridSearchCV` decides it. A scorer that takes none scores every row alike."""
+    if hasattr(scorer, "_accept_sample_weight"):
+        return scorer._accept_sample_weight()
+    return "sample_weight" in inspect.signature(scorer).parameters
+
+
 class SVCCV(KernelSVM):
     """Stands in for `GridSearchCV(SVC(), {"C": Cs, "gamma": gammas})`. Other parameters are `SVC`'s.
 
     Args:
         Cs: values of C. The default is 0.1 to 1000 in powers of ten.
-        gammas: values of γ. The default is "scale" times ¼, ½, 1, 2 and 4, taken from all the data.
+        gammas: values of γ. The default is "scale" times ¼, ½, 1, 2 and 4, taken from all the data, or
+            from the `gamma` of a kernel that is a module.
         cv: a number of stratified folds, a splitter or a list of splits. With a number, `groups` stay whole.
         scoring: a name or a scorer, as in scikit-learn. The default is accuracy.
         refit: whether to fit the best setting to all the data, which predicting needs.
@@ -87,6 +95,7 @@ class SVCCV(KernelSVM):
         for name in self._get_param_names():
             setattr(self, name, given[name])
 
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}  # as `GridSearchCV` hands them to its splitter
     Cs: Any
     gammas: Any
     cv: Any
@@ -102,16 +111,16 @@ class SVCCV(KernelSVM):
         if len(data.labels) ** 2 * 8 <= self.cache_size * 2**20:
             data.comparisons = data.comparisons.tabulate()
 
-        matrices = [KernelMatrix(self._make_kernel(gamma), data.comparisons) for gamma in values]
-        weights = np.stack([np.bincount(train, minlength=len(data.labels)) * data.weights for train, _ in splits])
-        trials = CrossValidation.solve(matrices, data.problems, self._weights(data, weights), costs, self._limits)
+        matrices = [self._matrix(data, gamma) for gamma in values]
+        uses = np.stack([np.bincount(train, minlength=len(data.labels)) for train, _ in splits])
+        trials = CrossValidation.solve(matrices, data.problems, self._weights(data, uses), costs, self._limits)
         scores = np.empty((len(costs), len(gammas), len(splits)))
         for (g, gamma), (fold, (_, test)) in product(enumerate(values), enumerate(splits)):
             if isinstance(self.scoring, str | None) and not self._gives_probabilities():
                 decisions = trials.decisions(g, fold, inputs.to_tensor(test, data.problems.device))
                 scores[:, g, fold] = self._named_scores(data, decisions, test, sample_weight is not None)
                 continue
-            fold_data = replace(data, weights=weights[fold])
+            fold_data = replace(data, uses=uses[fold])
             for c, cost in enumerate(costs):  # a scorer of the user's own may ask an estimator anything
                 estimator = self._estimator(cost, gamma)
                 estimator._adopt(fold_data, gamma, trials.part(g, c, fold))
@@ -141,6 +150,8 @@ class SVCCV(KernelSVM):
             gammas = [scale * factor for factor in (0.25, 0.5, 1, 2, 4)]
         else:
             gammas = ["scale"]
+        if len(gammas) > 1 and callable(self.kernel) and self._module_gamma is None:
+            raise InputError("gammas cannot be searched: this kernel has no attribute gamma that is a number.")
         if not costs or not gammas:
             raise InputError("Cs and gammas each need at least one value.")
         for cost, gamma in product(costs, gammas):
@@ -172,15 +183,15 @@ class SVCCV(KernelSVM):
             return [self._score(estimator, test, data, test, weighted) for estimator in answers]
 
     def _score(self, estimator: Any, rows: Any, data: Training, test: np.ndarray, weighted: bool) -> float:
-        weights = {"sample_weight": data.weights[test]} if weighted else {}
         scorer = get_scorer("accuracy" if self.scoring is None else self.scoring)
+        weights = {"sample_weight": data.weights[test]} if weighted and _takes_weights(scorer) else {}
         return scorer(estimator, rows, data.classes[data.labels[test]], **weights)
 
     def _estimator(self, cost: float, gamma: float | str) -> SVC:
         """An `SVC` with these settings, and with whatever this estimator has fitted."""
         shared = set(SVC._get_param_names()) - {"C", "gamma"}
         estimator = SVC(C=cost, gamma=gamma, **{name: getattr(self, name) for name in shared})
-        searched = ("best_", "cv_results_", "n_splits_", *self._get_param_names())
+        searched = ("best_", "cv_results_", "n_splits_", "_metadata_request", *self._get_param_names())
         estimator.__dict__.update({name: value for name, value in vars(self).items() if not name.startswith(searched)})
         return estimator
 

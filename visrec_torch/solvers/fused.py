@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from queue import Empty, SimpleQueue
 from threading import Event
 from typing import Any
@@ -9,9 +10,14 @@ from typing import Any
 import numba
 import torch
 
-compile_loop: Callable[[Callable[..., Any]], Any] = numba.njit(
-    nogil=True, cache=True, fastmath=True, error_model="numpy"
-)
+
+def compile_loop(function: Callable[..., Any]) -> Any:
+    """Numba keeps the compiled code beside the source or in the user's cache. Without either, each run compiles."""
+    compiler = partial(numba.njit, nogil=True, fastmath=True, error_model="numpy")
+    try:
+        return compiler(cache=True)(function)
+    except RuntimeError:
+        return compiler()(function)
 
 
 def share_out[Job](work: Callable[[Job], None], jobs: Iterable[Job]) -> None:

@@ -12,10 +12,11 @@ from torch import Tensor, nn
 
 from visrec_torch.data.depth import FULL_RANGE, WHITE, range_of
 from visrec_torch.detection import BoxFinder, PartDetector
+from visrec_torch.detection.finder import USUAL_SIDE
 from visrec_torch.errors import InputError
 from visrec_torch.features import Words
 from visrec_torch.files import replacing
-from visrec_torch.model_names import find_model
+from visrec_torch.model_names import find_model, is_pretrained
 from visrec_torch.storage.registry import build, describe
 from visrec_torch.storage.release5 import read_release5
 
@@ -44,19 +45,24 @@ def load(
     exact: bool = False,
     viewpoints: bool | None = None,
     parts: bool = False,
+    longest: int | None = None,
 ) -> nn.Module:
     """A saved module, on the CPU and in eval mode.
 
     Args:
         path: a model file, the folder of its run, a release-5 `.mat` file, or "person", "car" or "bicycle".
         min_height, max_height: in pixels, of the objects that a detector looks for, in place of its own.
+        longest: the side to which a detector shrinks a larger image, in place of its own. 0 keeps images whole.
         exact, viewpoints, parts: as for `PartDetector`. Without `viewpoints`, the model keeps its own setting.
     """
-    model = _read(find_model(path))
-    if min_height is not None or max_height is not None:
+    file = find_model(path)
+    model = _read(file)
+    if isinstance(model, BoxFinder) and (is_pretrained(file) or file.suffix.lower() == ".mat"):
+        model.set_frame(USUAL_SIDE)  # both kinds were trained on VOC's small photos
+    if (min_height, max_height, longest) != (None, None, None):
         if not isinstance(model, BoxFinder):
-            raise InputError(f"min_height and max_height are for detectors, and {path} is not one.")
-        model.search(*_heights(model, min_height, max_height))
+            raise InputError(f"min_height, max_height and longest are for detectors, and {path} is not one.")
+        model.override(min_height, max_height, longest)
     if isinstance(model, PartDetector):
         model.exact, model.parts = bool(exact), bool(parts)
         model.viewpoints = model.viewpoints if viewpoints is None else bool(viewpoints)
@@ -100,15 +106,6 @@ def _with_range(model: nn.Module, pixel_range: Sequence[int]) -> nn.Module:
         raise ValueError(f"its pixel range is {pixel_range}")
     model.pixel_range = black, white  # type: ignore[assignment]
     return model
-
-
-def _heights(model: BoxFinder, least: float | None, most: float | None) -> tuple[float | None, float | None]:
-    """A bound that is not given stays the model's own, unless the given one contradicts it."""
-    if least is None:
-        return model.min_height and min(model.min_height, most or model.min_height), most
-    if most is None and model.max_height is not None and model.max_height >= least:
-        return least, model.max_height
-    return least, most
 
 
 def load_vocabulary(path: str | None) -> Words | None:

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch import Tensor, nn
@@ -24,6 +25,10 @@ _BUILT_IN = {
     if isinstance(member := getattr(package, name), type) and issubclass(member, nn.Module)
 } | {"Sequential": nn.Sequential}
 _classes = dict(_BUILT_IN)
+
+
+def parameters_of(target: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(target, **_UNEVALUATED).parameters
 
 
 def register[ModuleClass: type[nn.Module]](module_class: ModuleClass) -> ModuleClass:
@@ -55,7 +60,7 @@ def describe(value: Any, tensors: dict[str, Tensor], path: str = "") -> Any:
     if isinstance(value, nn.Sequential):
         return {"module": name, "children": describe(list(value), tensors, path)}
     arguments = {}
-    for parameter in inspect.signature(type(value), **_UNEVALUATED).parameters.values():
+    for parameter in parameters_of(type(value)).values():
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             if not hasattr(value, parameter.name):
                 raise InputError(f"Cannot save a {name}: it must keep its argument as self.{parameter.name}.")

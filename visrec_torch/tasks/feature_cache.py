@@ -1,10 +1,8 @@
 """Features on disk, under the image's content and the settings and code that made them."""
 
 import hashlib
-import inspect
 import json
-import secrets
-import shutil
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,9 +13,11 @@ from torch import Tensor, nn
 
 from visrec_torch import features
 from visrec_torch.files import cache_folder, replacing
+from visrec_torch.source_code import plugin_digest
 from visrec_torch.storage.registry import describe
 
 LIMIT = 10 * 2**30  # bytes, beyond which the settings that were used longest ago are dropped
+_ENTRY = re.compile(r"(\.[0-9a-f]{8}\.)?[0-9a-f]{64}(-\d+-\d+)?")  # an image's hash, and any pixel range
 Item = Tensor | dict[str, Tensor]
 
 
@@ -40,9 +40,7 @@ class FeatureCache:
             package.parent / "tensors.py",
         ]:
             key.update(source.read_bytes())
-        for part in nn.ModuleList(modules).modules():
-            if not type(part).__module__.startswith(("visrec_torch.", "torch.")):
-                key.update(_code_of(type(part)))
+        key.update(plugin_digest(map(type, nn.ModuleList(modules).modules())).encode())
         self.folder, self.device = cache_folder() / "features" / key.hexdigest()[:24], device
         with suppress(OSError):
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -60,12 +58,11 @@ class FeatureCache:
             temporary.write_bytes(safetensors.torch.save({k: v.cpu().contiguous() for k, v in tensors.items()}))
 
 
-def _code_of(kind: type) -> bytes:
-    """Of a user's class. One that was typed at a prompt has no file, and so never matches again."""
-    try:
-        return Path(inspect.getfile(kind)).read_bytes()
-    except (OSError, TypeError):
-        return secrets.token_bytes()
+def _entries(folder: Path) -> list[Path]:
+    """The files that a cache wrote in a folder. It may hold others, since `VISREC_CACHE` can be any folder."""
+    if not (re.fullmatch("[0-9a-f]{24}", folder.name) and folder.is_dir() and not folder.is_symlink()):
+        return []
+    return [file for file in folder.iterdir() if _ENTRY.fullmatch(file.name) and file.is_file()]
 
 
 def trim(in_use: Sequence[FeatureCache]) -> None:
@@ -75,7 +72,11 @@ def trim(in_use: Sequence[FeatureCache]) -> None:
         for folder in spared:
             folder.touch()
         total = 0
-        for folder in sorted((cache_folder() / "features").iterdir(), key=lambda path: -path.stat().st_mtime):
-            total += sum(file.stat().st_size for file in folder.iterdir())
-            if total > LIMIT and folder not in spared:
-                shutil.rmtree(folder)
+        for folder in sorted((cache_folder() / "features").iterdir(), key=lambda path: -path.lstat().st_mtime):
+            entries = _entries(folder)
+            total += sum(file.stat().st_size for file in entries)
+            if entries and total > LIMIT and folder not in spared:
+                for file in entries:
+                    file.unlink()
+                if not any(folder.iterdir()):
+                    folder.rmdir()

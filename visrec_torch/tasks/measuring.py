@@ -35,6 +35,12 @@ def detect_in(detector: BoxFinder, scenes: Sequence[Scene]) -> list[Found]:
     return shared(search, scenes)
 
 
+def searched_and_cut_out(detector: BoxFinder, scenes: Sequence[Scene]) -> tuple[list[Scene], list[Scene]]:
+    """The scenes to search, and the cut-outs that a detector of rigid windows scores by one window."""
+    crops = [scene for scene in scenes if scene.crop and isinstance(detector, Detector)]
+    return [scene for scene in scenes if not (scene.crop and crops)], crops
+
+
 @dataclass
 class Measured:
     """Figures, with what a report draws from.
@@ -71,8 +77,7 @@ class Measured:
 
         In a cut-out only its own object counts: by the window that fits it, or else by the boxes that overlap it.
         """
-        crops = [scene for scene in scenes if scene.crop and isinstance(detector, Detector)]
-        searched = [scene for scene in scenes if not (scene.crop and crops)]
+        searched, crops = searched_and_cut_out(detector, scenes)
         self.add_found(detector, list(zip(searched, detect_in(detector, searched), strict=True)), rule, crops)
 
     def add_found(

@@ -13,9 +13,10 @@ from visrec_torch.detection.designs import usable_boxes
 from visrec_torch.detection.parts.latent import LatentSVM, PartDesign
 from visrec_torch.detection.parts.maps import CellMaps, step_at
 from visrec_torch.metrics.detection import match
-from visrec_torch.tasks.measuring import Found, Measured, detect_in, measure_detector, measure_viewpoints
+from visrec_torch.tasks.measuring import Found, Measured, measure_detector, measure_viewpoints
 from visrec_torch.tasks.scenes import SceneTask
 from visrec_torch.tasks.stored_maps import StoredMaps
+from visrec_torch.tasks.validation import carry_thresholds, choose_suppression, unseen_scores
 
 
 class PartTask(SceneTask):
@@ -31,14 +32,18 @@ class PartTask(SceneTask):
 
     def _detector(self, models: Sequence[PartModel]) -> PartDetector:
         design, thresholds = self.design, models[0].bias.new_zeros(len(models))
-        return PartDetector(
+        detector = PartDetector(
             self.dataset.classes, models, thresholds, None, design.min_height, design.max_height, design.levels
         )
+        detector.set_frame(self.trained_side)
+        return detector
 
     def on_train_start(self) -> None:
         first = min(step_at(svm.zoom, self.design.levels) for svm in self.svms)
         self.maps = StoredMaps(first, self.design.levels, self.device, self.design.cache)
-        for svm in self.svms:
+        self.mirrored = self.choose_mirrored(self.design.mirror)
+        for svm, name in zip(self.svms, self.dataset.classes, strict=True):
+            svm.mirror = name in self.mirrored
             svm.restore(svm.state(), self.device)
 
     def _passes(self, name: str, late: int, generator: torch.Generator) -> list[list[int]]:
@@ -69,7 +74,8 @@ class PartTask(SceneTask):
 
     def _validate(self) -> dict[str, Any]:
         detector, validated = self._detector([svm.model() for svm in self.svms]), Measured()
-        found, rule = detect_in(detector, self.validation), self.dataset.rule
+        rule = self.dataset.rule
+        found = [boxes for _, boxes in choose_suppression(detector, self.validation, rule).found]
         table = {key: torch.cat([own[key] for own in found]) for key in ("scores", "labels")}
         table["images"] = torch.repeat_interleave(torch.tensor([len(own["scores"]) for own in found]))
         presences = detector.presence({key: value.to(self.device) for key, value in table.items()}, len(found)).cpu()
@@ -78,18 +84,29 @@ class PartTask(SceneTask):
             own["scores"] = own["scores"] + gains[own["labels"]]  # which keeps the order within each class
         validated.add_found(detector, list(zip(self.validation, found, strict=True)), rule)
         validated.set_thresholds(detector)
-        metrics = {"validation_ap": validated.metrics["ap"]}
-        return {"thresholds": detector.thresholds, "context": context, "metrics": metrics}
+        detector.context = context.to(self.device)
+        return {
+            "thresholds": detector.thresholds,
+            "context": context,
+            "suppression": (detector.overlap_measure, detector.overlap),
+            "unseen_scores": unseen_scores(detector, self.validation),
+            "validation": validated.metrics,
+            "metrics": {"validation_ap": validated.metrics["ap"]},
+        }
 
     def run_round(self, number: int) -> dict[str, Any]:
         if number < self.round_count - 1:
             self._train(number)
-            return self._validate() if number == self.round_count - 3 else {}
+            return self._validate() if number == self.round_count - 3 else {"mirrored": self.mirrored}
         detector, validated = self._detector([svm.model() for svm in self.svms]), self.finished[-2]
         detector.thresholds, detector.context = (validated[key].to(self.device) for key in ("thresholds", "context"))
+        if "suppression" in validated:  # which a checkpoint of version 0.3 lacks
+            detector.overlap_measure, detector.overlap = validated["suppression"]
+            scores = unseen_scores(detector, self.validation)
+            detector.thresholds = carry_thresholds(detector.thresholds, validated["unseen_scores"], scores)
         measure = measure_viewpoints if self.design.viewpoints else measure_detector
         self.outcome = measure(detector, self.dataset, self.test)
-        self.outcome.metrics.update(validated["metrics"])
+        self.report_validation(validated.get("validation") or {"ap": validated["metrics"]["validation_ap"]})
         return {}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:

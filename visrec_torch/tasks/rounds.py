@@ -2,17 +2,23 @@
 
 import logging
 import os
+import pickle
+import signal
 import warnings
+import zipfile
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
 from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import LambdaCallback
+from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
 from visrec_torch import processes
-from visrec_torch.errors import InputError
+from visrec_torch.errors import InputError, signals_restored
 from visrec_torch.files import replacing
 from visrec_torch.progress import meter, say
 from visrec_torch.tensors import choose_device
@@ -25,11 +31,32 @@ class _Together(DDPStrategy):
         pass
 
 
+def _can_resume(checkpoint: Path) -> bool:
+    """Loading it runs no pickle. A damaged one costs only time, so the run starts again."""
+    if not checkpoint.exists():
+        return False
+    try:
+        with zipfile.ZipFile(checkpoint) as archive:
+            intact = archive.testzip() is None
+        content = torch.load(checkpoint, "cpu", weights_only=True, mmap=True) if intact else None
+    except (zipfile.BadZipFile, RuntimeError, EOFError):
+        content = None
+    except pickle.UnpicklingError:
+        content = {}
+    if content is None:
+        say(f"{checkpoint} is damaged or cut off, so the run starts again.")
+    elif not (isinstance(content, dict) and "finished" in content):
+        raise InputError(f"{checkpoint} is not a checkpoint of visrec_torch's. Move it away.")
+    return content is not None
+
+
 class RoundTask(LightningModule):
     """Each epoch calls `run_round`, and the results of the finished rounds are the whole checkpoint."""
 
     round_count: int
     outcome: Any
+    warning = ""  # of the result, for the report and the terminal
+    failure = ""  # why the result is of no use
 
     def __init__(self) -> None:
         super().__init__()
@@ -41,32 +68,50 @@ class RoundTask(LightningModule):
         raise NotImplementedError
 
     def run(self, checkpoint: Path, accelerator: str | None = None, **trainer_options: Any) -> None:
-        """Run the rounds that `checkpoint` does not hold yet."""
-        if accelerator not in (None, "auto", "cpu", "cuda", "gpu"):
-            raise InputError(f"trainer.accelerator must be auto, cpu or cuda, not {accelerator!r}.")
-        self.checkpoint = checkpoint
+        """Run the rounds that `checkpoint` does not hold yet, or as many as `max_time` allows."""
+        self.checkpoint, devices = checkpoint, trainer_options.get("devices")
         logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
         logging.getLogger("lightning.pytorch.utilities.rank_zero").setLevel(logging.WARNING)
+        # Left to guess, Lightning takes a scheduler's variables, such as SLURM_NTASKS, for processes of this run.
+        trainer_options |= {"plugins": [LightningEnvironment()], "devices": devices if isinstance(devices, list) else 1}
         if processes.launched():
             local = int(os.environ["LOCAL_WORLD_SIZE"])
-            devices = trainer_options.get("devices")
             trainer_options |= {
                 "strategy": _Together(process_group_backend="gloo"),
+                "plugins": [TorchElasticEnvironment()],
                 "devices": devices if isinstance(devices, list) else local,
                 "num_nodes": processes.count() // local,
                 "use_distributed_sampler": False,  # it would repeat examples; `processes` shares them out
             }
-        with warnings.catch_warnings(), meter("Training", self.round_count) as self.show_progress:
+        resumes = processes.by_first(lambda: _can_resume(checkpoint))
+        with (
+            warnings.catch_warnings(),
+            meter("Training", self.round_count) as self.show_progress,
+            signals_restored() as restore_signals,
+        ):
             warnings.filterwarnings("ignore", module="lightning")  # advice on optimisers and data loaders
-            trainer = Trainer(
-                accelerator=choose_device("cuda" if accelerator == "gpu" else accelerator).type,
-                max_epochs=self.round_count,
-                enable_checkpointing=False,  # ModelCheckpoint waits for an optimiser's step
-                enable_progress_bar=False,
-                enable_model_summary=False,
-                **trainer_options,
-            )
-            trainer.fit(self, [0], ckpt_path=checkpoint if checkpoint.exists() else None, weights_only=True)
+            try:
+                trainer = Trainer(
+                    accelerator=choose_device("cuda" if accelerator == "gpu" else accelerator).type,
+                    max_epochs=self.round_count,
+                    enable_checkpointing=False,  # ModelCheckpoint waits for an optimiser's step
+                    enable_progress_bar=False,
+                    enable_model_summary=False,
+                    **trainer_options,
+                )
+            except MisconfigurationException as error:
+                raise InputError(f"The trainer's settings are wrong: {error}") from None
+            # Lightning would put off SIGTERM to the end of a round, and then exit with status 0.
+            trainer.callbacks.insert(0, LambdaCallback(on_train_start=lambda *_: restore_signals()))  # type: ignore[attr-defined]
+            try:
+                trainer.fit(self, [0], ckpt_path=checkpoint if resumes else None, weights_only=True)
+            except SIGTERMException:  # it came before the first round
+                restore_signals()
+                signal.raise_signal(signal.SIGTERM)
+            except SystemExit as error:
+                if isinstance(error.__context__, KeyboardInterrupt):
+                    raise error.__context__ from None
+                raise
 
     def configure_optimizers(self) -> None:
         return None
@@ -89,6 +134,7 @@ class RoundTask(LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["finished"] = self.finished
+        checkpoint.get("callbacks", {}).pop("Timer", None)  # `max_time` counts from each start
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.finished = checkpoint["finished"]

@@ -1,15 +1,23 @@
 """What all training from boxes shares: the split, and its checks."""
 
-from visrec_torch.data.scenes import SceneSet, split_scenes
+from collections.abc import Sequence
+
+import torch
+
+from visrec_torch.data.scenes import Scene, SceneSet, split_scenes
 from visrec_torch.detection.designs import usable_boxes
+from visrec_torch.detection.finder import frame_scale
 from visrec_torch.errors import InputError
 from visrec_torch.progress import say
 from visrec_torch.tasks.measuring import DetectionOutcome
+from visrec_torch.tasks.mirroring import classes_to_mirror
 from visrec_torch.tasks.rounds import RoundTask
+
+_LEAST_AP = 0.05  # on the validation images, below which a class has not been learnt
 
 
 class SceneTask(RoundTask):
-    """Training from boxes. A fifth of the training images validate, which chooses the thresholds."""
+    """Training from boxes. A fifth of the training images validate, which chooses mirroring, suppression and thresholds."""
 
     outcome: DetectionOutcome
 
@@ -31,6 +39,42 @@ class SceneTask(RoundTask):
             raise InputError(
                 f"{dataset.name} is too small: a detector needs objects in five images or more, and some background."
             )
+        sides = sorted(max(scene.size) for scene in self.seen if not scene.crop)
+        self.trained_side = sides[9 * len(sides) // 10]  # so that a stray panorama does not set it
+
+    def scale_of(self, scene: Scene) -> float:
+        """Its objects' size over the size at which the detector sees them."""
+        return 1.0 if scene.crop else frame_scale(max(scene.size), self.trained_side)
+
+    def least_height(self, scenes: Sequence[Scene]) -> float:
+        """A little under the height of all but the smallest twentieth of the objects."""
+        boxes = torch.cat([usable_boxes([scene]) / self.scale_of(scene) for scene in scenes])
+        return 0.9 * float((boxes[:, 3] - boxes[:, 1]).quantile(0.05))
+
+    def choose_mirrored(self, mirror: bool | None) -> list[str]:
+        """The classes whose mirror images count as objects too. The first round records them."""
+        classes = self.dataset.classes
+        if self.finished:
+            return self.finished[0].get("mirrored", classes)  # version 0.3 mirrored all
+        if mirror is not None or self.dataset.mirrored:
+            return [] if mirror is False else classes
+        mirrored = classes_to_mirror(
+            self.fitting, self.validation, self.dataset, self.least_height(self.seen), self.trained_side, self.device
+        )
+        if one_sided := [name for name in classes if name not in mirrored]:
+            say(f"Not mirrored, since that validates worse: {', '.join(one_sided)}.")
+        return mirrored
+
+    def report_validation(self, validation: dict[str, float]) -> None:
+        """Add the validation's AP to the outcome, and name the classes that were not learnt."""
+        aps = {key.removeprefix("ap/"): value for key, value in validation.items() if key.startswith("ap/")}
+        self.outcome.metrics["validation_ap"] = validation["ap"]
+        unlearnt = [name for name, value in aps.items() if value < _LEAST_AP]
+        advice = "More examples, larger objects or a box on every object may help."
+        if unlearnt and len(unlearnt) == len(aps):
+            self.failure = f"Nothing was learnt: next to no object is found in the validation images. {advice}"
+        elif unlearnt:
+            self.warning = f"Not learnt, and hardly ever found in the validation images: {', '.join(unlearnt)}. {advice}"
 
     @property
     def trained_digests(self) -> list[str]:

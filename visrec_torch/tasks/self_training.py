@@ -1,7 +1,7 @@
 """The rounds of self-training."""
 
-import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +51,10 @@ class SelfTrainingTask(RoundTask):
         try:
             super().run(checkpoint, *arguments, **options)
         finally:
-            shutil.rmtree(self.folder)
+            for frame in self.folder.glob("frame *.jpg"):
+                frame.unlink()
+            with suppress(OSError):
+                self.folder.rmdir()
 
     def _take_frames(self) -> list[Path]:
         """A fixed number go to disk in one pass, whatever the video's length."""
@@ -80,11 +83,12 @@ class SelfTrainingTask(RoundTask):
         self.learners = {}
         for key in ("", "/unverified")[: 1 + (self.dataset.labels is not None)]:
             learner = self.learners[key] = Examples(
-                design.banks(proposed, [name])[0], [name], int(design.megabytes * 2**20)
+                design.banks(proposed, [name])[0], [name], int(design.megabytes * 2**20), design.C, design.positive_weight
             )
-            if key in self.stored:
-                state, learner.positives, learner.negatives = self.stored[key]
-                learner.bank.load_state_dict(state)
+            if self.stored:
+                state, positives, negatives = self.stored["learners"][key]
+                learner.restore(state, negatives, self.stored.get("counts", {}).get(key))
+                learner.positives = [rows.half() for rows in positives]
             learner.to(self.device)
 
     def _detector(self, learner: Examples, zoom: float = 1.0) -> Detector:
@@ -112,14 +116,13 @@ class SelfTrainingTask(RoundTask):
 
     def _learn(self, learner: Examples, judged: list[Judged], number: int) -> None:
         scenes, rejects = ([own.scene(self.design.name, verdict) for own in judged] for verdict in (ACCEPTED, REJECTED))
-        design = self.design.detector
-        learner.add_objects(loaded(scenes, self.device, "Objects"), mirror=True)
-        learner.add_objects(loaded(rejects, self.device, "Negatives"), mirror=True, negative=True)
+        learner.add_objects(loaded(scenes, self.device, "Objects"), learner.classes)
+        learner.add_objects(loaded(rejects, self.device, "Negatives"), learner.classes, negative=True)
         # A fixed camera's background repeats, so a few frames hold all of it.
         for turn in range(1 if number else 3):
             searched = spread_over(scenes[turn:], self.design.frames // (3 if number else 6))
-            learner.mine(searched, self.heights[0], 1000 * self.seed + 3 * number + turn)
-            learner.fit(design.C, design.positive_weight)
+            learner.mine(searched, lambda _: self.heights[0], 1000 * self.seed + 3 * number + turn)
+            learner.fit()
 
     def _motion(self, image: Tensor) -> dict[str, Tensor]:
         """Motion alone, with the largest blobs first."""
@@ -156,6 +159,7 @@ class SelfTrainingTask(RoundTask):
         detector, validated = self._detector(self.learners[""]), Measured()
         validated.add_boxes(detector, [own.scene(name) for own in judged], "voc")
         final = self._detector(self.learners[""], self.zoom)
+        final.set_frame(round(self.zoom * float(self.watcher.size.max())))
         validated.set_thresholds(final)
         # Only clear objects were accepted, so their best threshold would miss the harder ones.
         final.thresholds.clamp_(max=0.0)
@@ -187,7 +191,8 @@ class SelfTrainingTask(RoundTask):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
         checkpoint["learners"] = {k: (e.bank.state_dict(), e.positives, e.negatives) for k, e in self.learners.items()}
+        checkpoint["counts"] = {key: learner.counts for key, learner in self.learners.items()}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
-        self.stored = checkpoint["learners"]
+        self.stored = {key: checkpoint[key] for key in ("learners", "counts") if key in checkpoint}

@@ -80,12 +80,14 @@ class Component:
         return Component(root.view_as(self.root), parts.view_as(self.parts), self.anchors, deformation, biases), scores
 
 
-def assemble(components: Sequence[Component], regression: Tensor, zoom: float) -> PartModel:
-    """Each component, followed by its mirror image."""
+def assemble(components: Sequence[Component], regression: Tensor, zoom: float, mirror: bool = True) -> PartModel:
+    """Each component, followed by its mirror image. Without `mirror`, those score too low ever to be chosen."""
     both = [side for component in components for side in (component, component.mirrored())]
     parts, anchors, deformation, bias = (
         torch.stack([getattr(side, name) for side in both]) for name in ("parts", "anchors", "deformation", "bias")
     )
+    if not mirror:
+        bias[1::2] = -100.0
     roots, sizes = centred([side.root for side in both]), [side.root.shape[:2] for side in both]
     return PartModel(roots, sizes, parts, anchors, deformation, bias, regression, zoom)
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from visrec_torch.detection.boxes import clipped, ranked, suppress
-from visrec_torch.detection.finder import BoxFinder
+from visrec_torch.detection.boxes import clipped
+from visrec_torch.detection.finder import BoxFinder, HeightRange
 from visrec_torch.detection.parts.maps import CellMaps, build_maps, last_step, step_at
 from visrec_torch.detection.parts.model import PartModel, best_windows
 from visrec_torch.detection.parts.views import stretch, stretch_boxes
@@ -42,8 +42,11 @@ class PartDetector(BoxFinder):
         viewpoints: bool = False,
         overlap: float = 0.5,
         floor: float = -1.25,
+        overlap_measure: str = "smaller",
+        longest: int = 0,
+        trained_side: int = 0,
     ) -> None:
-        super().__init__(classes, thresholds, overlap, floor)
+        super().__init__(classes, thresholds, overlap, floor, overlap_measure, longest, trained_side)
         if not (isinstance(levels, int) and 1 <= levels <= 20):
             raise InputError(f"levels must be a whole number from 1 to 20, not {levels!r}.")
         models = list(models)
@@ -53,11 +56,13 @@ class PartDetector(BoxFinder):
         self.register_buffer("context", thresholds.new_zeros([len(models)] * 2) if context is None else context)
         self.heights = [[8.0 * size[0] for size in model.sizes] for model in models]
         self.zooms, self.own_height = [model.zoom for model in models], min(map(min, self.heights))
+        self.default_min_height = max(max(rows) / zoom for rows, zoom in zip(self.heights, self.zooms, strict=True))
         self.search(min_height, max_height)
 
     def settings(self) -> tuple[Any, ...]:
         """The arguments that `joined` detectors must share."""
-        return self.min_height, self.max_height, self.levels, self.viewpoints, self.overlap, self.floor
+        search = self.min_height, self.max_height, self.levels, self.viewpoints
+        return *search, self.overlap, self.floor, self.overlap_measure, self.longest, self.trained_side
 
     @classmethod
     def joined(cls, detectors: Sequence["PartDetector"]) -> "PartDetector":
@@ -72,10 +77,12 @@ class PartDetector(BoxFinder):
             *detectors[0].settings(),
         )
 
-    def first_steps(self, levels: int) -> list[int]:
+    def first_steps(self, levels: int, heights: HeightRange) -> list[int]:
         """Each class's largest scale: one at which all of its components reach `min_height`, or its own."""
-        least = self.min_height
-        zooms = self.zooms if least is None else [max(heights) / least for heights in self.heights]
+        if heights.least > 0:
+            zooms = [max(root_heights) / heights.least for root_heights in self.heights]
+        else:  # no more than twofold, as in the paper
+            zooms = [max(zoom, min(2.0, zoom / heights.frame_share)) for zoom in self.zooms]
         return [step_at(zoom, levels) for zoom in zooms]
 
     def _in_maps(self, maps: CellMaps, firsts: list[int]) -> list[dict[str, Tensor]]:
@@ -96,23 +103,19 @@ class PartDetector(BoxFinder):
             found.append(own)
         return found
 
-    def candidates(self, batch: Tensor, levels: int) -> list[dict[str, Tensor]]:
+    def _in_images(self, batch: Tensor, levels: int, heights: HeightRange) -> list[dict[str, Tensor]]:
         """As `_in_maps`, or nothing where the images are too small."""
-        firsts, last, limit = (
-            self.first_steps(levels),
-            last_step(batch.shape[2], batch.shape[3], levels),
-            self.max_height,
-        )
-        if limit is not None:
-            last = min(last, step_at(self.own_height / limit, levels))
+        firsts, last = self.first_steps(levels, heights), last_step(batch.shape[2], batch.shape[3], levels)
+        if heights.most < float("inf"):
+            last = min(last, step_at(self.own_height / heights.most, levels))
         if last < min(firsts):
             return torch.jit.annotate(list[dict[str, Tensor]], [])
         return self._in_maps(build_maps(batch, min(firsts), last, levels), firsts)
 
-    def _in_view(self, batch: Tensor, size: Tensor, tilt: float, angle: float) -> list[dict[str, Tensor]]:
+    def _in_view(self, batch: Tensor, size: Tensor, tilt: float, angle: float, heights: HeightRange) -> list[dict[str, Tensor]]:
         view = stretch(batch, tilt, angle)
         frame = torch.tensor([view.shape[3], view.shape[2]], device=view.device)
-        found = self.candidates(view, min(self.levels, self.view_levels))
+        found = self._in_images(view, min(self.levels, self.view_levels), heights)
         for own in found:
             for key in ["boxes", "parts"] if self.parts else ["boxes"]:
                 own[key] = stretch_boxes(own[key], 1 / tilt, angle, frame, size)
@@ -121,23 +124,14 @@ class PartDetector(BoxFinder):
             own["scores"] = (own["scores"] - self.view_cost).masked_fill(outside, -float("inf"))
         return found
 
-    def _suppressed(self, found: list[dict[str, Tensor]], size: Tensor) -> dict[str, Tensor]:
-        """The candidates that stay, as one table."""
-        table = {key: torch.cat([own[key] for own in found]) for key in found[0]}
-        table["boxes"] = clipped(table["boxes"], size)
-        rows = self.wanted(table["boxes"], table["scores"])
-        groups = (table["images"] * len(self.classes) + table["labels"])[rows]
-        kept, boxes = suppress(table["boxes"][rows], table["scores"][rows], groups, groups, self.overlap, self.most)
-        return {key: boxes if key == "boxes" else value[rows[kept]] for key, value in table.items()}
-
     def presence(self, table: dict[str, Tensor], count: int) -> Tensor:
         """`[images, classes]`, from 0 to 1: how sure each class's best detection is."""
         best = self.thresholds.new_full([count * len(self.classes)], self.floor)
         best.scatter_reduce_(0, table["images"] * len(self.classes) + table["labels"], table["scores"], "amax")
         return (2 * best).sigmoid().view(count, -1)
 
-    def detect(self, batch: Tensor) -> dict[str, Tensor]:
-        found = self.candidates(batch, self.levels)
+    def propose(self, batch: Tensor, heights: HeightRange) -> dict[str, Tensor]:
+        found = self._in_images(batch, self.levels, heights)
         if len(found) == 0:
             empty = self.nothing()
             if self.parts:
@@ -146,8 +140,11 @@ class PartDetector(BoxFinder):
         size = torch.tensor([batch.shape[3], batch.shape[2]], device=batch.device).float()
         if self.viewpoints:
             for view in self.views:
-                found += self._in_view(batch, size, view[0], view[1])
-        table = self._suppressed(found, size)
-        table["scores"] += (self.presence(table, len(batch)) @ self.context.T)[table["images"], table["labels"]]
-        order = ranked(table["scores"], table["images"])
-        return {key: value[order] for key, value in table.items()}
+                found += self._in_view(batch, size, view[0], view[1], heights)
+        table = {key: torch.cat([part[key] for part in found]) for key in found[0]}
+        table["boxes"] = clipped(table["boxes"], size)
+        rows = self.wanted(table["boxes"], table["scores"], heights)
+        return {key: value[rows] for key, value in table.items()}
+
+    def rescore(self, table: dict[str, Tensor], count: int) -> Tensor:
+        return table["scores"] + (self.presence(table, count) @ self.context.T)[table["images"], table["labels"]]

@@ -36,6 +36,7 @@ class PartDesign:
         images: the most that a round searches, with objects and without. The last two rounds search all.
         megabytes: for the examples, with the solver's copies of them.
         cache: keep each image's features on disk.
+        mirror: whether an object's mirror image is one too. `None` lets validation decide for each class.
         levels, viewpoints, min_height, max_height: as for `PartDetector`.
     """
 
@@ -48,13 +49,14 @@ class PartDesign:
     images: int = 800
     megabytes: float = 2048
     cache: bool = True
+    mirror: bool | None = None
     levels: int = 5
     viewpoints: bool = False
     min_height: float | None = None
     max_height: float | None = None
 
     def __post_init__(self) -> None:
-        check_positive(**{name: value for name, value in vars(self).items() if name not in ("cache", "viewpoints")})
+        check_positive(**{name: value for name, value in vars(self).items() if not isinstance(value, bool)})
         for name in ("components", "parts", "root_rounds", "part_rounds", "images", "levels"):
             if not isinstance(getattr(self, name), int):
                 raise InputError(f"{name} must be a whole number, not {getattr(self, name)}.")
@@ -74,6 +76,7 @@ class LatentSVM:
 
     def __init__(self, design: PartDesign, boxes: Tensor, budget: float) -> None:
         self.design, self.budget = design, budget
+        self.mirror = True  # whether an object's mirror image is an object too
         areas, shapes = (boxes[:, 2:4] - boxes[:, :2]).prod(1), log_shapes(boxes)
         # Enlarge where many objects are smaller than a root, and shrink where next to none is that small.
         zoom = max((1500 / float(areas.quantile(0.2))) ** 0.5, min(1, (5000 / float(areas.quantile(0.02))) ** 0.5))
@@ -89,7 +92,7 @@ class LatentSVM:
         self._forget()
 
     def model(self) -> PartModel:
-        return assemble(self.components, self.regression, self.zoom)
+        return assemble(self.components, self.regression, self.zoom, self.mirror)
 
     def _searcher(self, starting: bool) -> PartModel:
         """Mining needs only some of the hardest windows, so its estimates are rougher. New parts only echo the root."""
@@ -195,7 +198,7 @@ class LatentSVM:
             own.negatives.clear()
             return
         examples = torch.stack([*own.objects.values(), *own.negatives.values()])
-        if blank:
+        if blank and self.mirror:
             examples[:count] = face_one_way(examples[:count], component.root.shape)
             own.objects = dict(zip(own.objects, examples[:count].clone(), strict=True))
         costs = torch.full([len(examples)], -design.C, device=examples.device)
