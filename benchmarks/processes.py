@@ -19,17 +19,17 @@ from visrec_torch.detection.objects import loaded
 def time_mining(root):
     scenes = read_inria(root).select(None).train
     crops, empty = [s for s in scenes if s.crop][:400], [s for s in scenes if not s.crop]
-    examples = Examples(HOGDesign(C=0.01).banks(crops, ["person"])[0], ["person"], 512 * 2**20)
-    examples.add_objects(loaded(crops, "cpu", "Objects"), mirror=False)
+    examples = Examples(HOGDesign(C=0.01).banks(crops, ["person"])[0], ["person"], 512 * 2**20, 0.01, 2)
+    examples.add_objects(loaded(crops, "cpu", "Objects"), ())
     with processes.together():
         for seed in range(2):
-            examples.mine(empty[::4], 96, seed)
-            examples.fit(0.01, 2)
-        kept = examples.negatives
+            examples.mine(empty[::4], lambda _: 96, seed)
+            examples.fit()
+        kept = list(examples.negatives), list(examples.counts)
 
         def one_round():
-            examples.negatives = kept
-            examples.mine(empty, 96, 2, 1)
+            examples.negatives, examples.counts = map(list, kept)
+            examples.mine(empty, lambda _: 96, 2, 1)
 
         seconds = race(one_round, repeats=5, patience=math.inf)[0].seconds  # every process must repeat alike
     if processes.rank() == 0:

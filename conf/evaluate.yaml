@@ -6,7 +6,7 @@ defaults:
   - override hydra/job_logging: none
 
 checkpoint: ???
-load: {min_height: null, max_height: null, exact: false, viewpoints: null}  # as for visrec_torch.load
+load: {min_height: null, max_height: null, exact: false, viewpoints: null, longest: null}  # as for visrec_torch.load
 name: evaluate
 title: Evaluation of a saved model
 sample: null

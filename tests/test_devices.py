@@ -84,7 +84,7 @@ class StandIn(TorchFunctionMode):
 
 @pytest.fixture(autouse=True)
 def _without_triton(monkeypatch):
-    monkeypatch.setattr("visrec_torch.solvers.smo.find_spec", lambda name: None)
+    monkeypatch.setattr("visrec_torch.solvers.smo._triton_works", False)
 
 
 @pytest.mark.parametrize("mistake", [torch.add, lambda there, here: here[there], lambda there, _: there.numpy()])

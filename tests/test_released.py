@@ -62,7 +62,8 @@ def test_a_released_index_gives_the_same_hits(folder, tmp_path):
 def test_a_released_run_folder_ends_with_the_same_result(name, tmp_path):
     pytest.importorskip("hydra")
     run = visrec_torch.train("svm", output_dir=shutil.copytree(V0_3 / name, tmp_path / "run"))
-    assert run.metrics == pytest.approx(json.loads((V0_3 / "finished_run" / "metrics.json").read_text()))
+    released = json.loads((V0_3 / "finished_run" / "metrics.json").read_text())
+    assert {key: run.metrics[key] for key in released} == pytest.approx(released)
     torch.testing.assert_close(run.model(ROWS), load_file(V0_3 / "svm.answers")["scores"], atol=2e-3, rtol=2e-3)
 
 

@@ -3,15 +3,21 @@
 import json
 import os
 import sys
+from collections import deque
+from collections.abc import Generator, Iterable
+from contextlib import closing
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from visrec_torch.errors import InputError, exit_on_error
 from visrec_torch.startup import importing
+
+if TYPE_CHECKING:
+    from visrec_torch.predictions import Result
 
 app = typer.Typer(
     help="Classical visual recognition.",
@@ -25,6 +31,16 @@ Longest = Annotated[
     int | None, typer.Option(min=0, help="Pixels to which a detector shrinks a larger image; 0 keeps it whole.")
 ]
 Index = Annotated[Path, typer.Option("--index", help="The index's folder.")]
+
+
+class _Failures:
+    """Inputs that cannot be read are named at once, and the command goes on."""
+
+    count = 0
+
+    def add(self, failure: InputError) -> None:
+        self.count += 1
+        typer.echo(f"Error: {failure}", err=True)
 
 
 @app.callback()
@@ -93,6 +109,7 @@ def predict(
     draw: Annotated[Path | None, typer.Option(help="A folder for copies with the results drawn in.")] = None,
     min_height: Annotated[float | None, typer.Option(help="Of the objects to detect, in pixels.")] = None,
     max_height: Annotated[float | None, typer.Option(help="Of the objects to detect, in pixels.")] = None,
+    longest: Longest = None,
     parts: Annotated[bool, typer.Option("--parts", help="Give and draw a part model's parts too.")] = False,
     viewpoints: Annotated[bool | None, typer.Option(help="Let a part model search simulated views too.")] = None,
 ) -> None:
@@ -100,25 +117,36 @@ def predict(
     with importing():
         from visrec_torch import inference, storage, tensors
 
-    failures: list[InputError] = []
+    failures = _Failures()
     with exit_on_error():
-        loaded = storage.load(model, min_height, max_height, viewpoints=viewpoints, parts=parts).to(
-            tensors.choose_device()
-        )
-        results = inference.predict(loaded, paths, threshold, on_error=failures.append)
-        if as_json:
-            print(json.dumps([result.as_json() for result in results]))
-        for result in () if as_json else results:
-            place = typer.format_filename(result.path or "") + (
-                "" if result.frame is None else f"\t{result.time:.2f} s"
-            )
-            for line in result.lines():
-                print(place, line, sep="\t")
-        if draw is not None:
-            inference.draw_files(results, draw)
-    for failure in failures:
-        typer.echo(f"Error: {failure}", err=True)
-    raise typer.Exit(1 if failures else 0)
+        loaded = storage.load(model, min_height, max_height, viewpoints=viewpoints, parts=parts, longest=longest)
+        results = inference.predict(loaded.to(tensors.choose_device()), paths, threshold, failures.add, stream=True)
+        with closing(_as_json_list(results) if as_json else _as_lines(results)) as printed:
+            if draw is not None:
+                inference.draw_files(printed, draw)
+            deque(printed, maxlen=0)
+    raise typer.Exit(1 if failures.count else 0)
+
+
+def _as_lines(results: Iterable["Result"]) -> Generator["Result"]:
+    """Print each result, and hand it on."""
+    for result in results:
+        place = typer.format_filename(result.path or "") + ("" if result.frame is None else f"\t{result.time:.2f} s")
+        print("\n".join(f"{place}\t{line}" for line in result.lines()), flush=True)
+        yield result
+
+
+def _as_json_list(results: Iterable["Result"]) -> Generator["Result"]:
+    """As `_as_lines`. The list is closed however it ends, so that a stopped command leaves valid JSON."""
+    separator = ""
+    print("[", end="")
+    try:
+        for result in results:
+            entry, separator = separator + json.dumps(result.as_json()), ",\n"
+            print(entry, end="", flush=True)
+            yield result
+    finally:
+        print("]", flush=True)
 
 
 @app.command()
@@ -145,15 +173,10 @@ def index(
     """Detect objects in what is new or changed. An unreadable file is named, and the others go on."""
     from visrec_torch.search.indexing import update_index
 
-    failures = []
-
-    def report(failure: InputError) -> None:
-        failures.append(failure)
-        print(f"Error: {failure}", file=sys.stderr)
-
+    failures = _Failures()
     with exit_on_error():
-        print(update_index(paths, folder, models or (), report, rate, longest))
-    raise typer.Exit(1 if failures else 0)
+        print(update_index(paths, folder, models or (), failures.add, rate, longest))
+    raise typer.Exit(1 if failures.count else 0)
 
 
 @app.command()

@@ -36,6 +36,7 @@ def export(model: nn.Module, path: str | os.PathLike[str]) -> None:
             "as '.[torchscript]', or export to a .pt2 file."
         )
     model = copy.deepcopy(model).cpu().eval()
+    vars(model).pop("trained_on", None)
     extra = {"classes.json": json.dumps(getattr(model, "classes", [])), "pixel_range.json": json.dumps(range_of(model))}
     buffer = io.BytesIO()  # torch's own writer turns a full disk into a crash
     with warnings.catch_warnings():
@@ -61,13 +62,16 @@ def _trace(model: nn.Module) -> torch.export.ExportedProgram:
     else:
         example, sizes = torch.zeros(4, 3, 97, 113, dtype=torch.uint8), {0: varies, 2: varies, 3: varies}
     try:
-        return _unpinned(torch.export.export(model, (example,), dynamic_shapes=(sizes,)))
+        return _unpinned(torch.export.export(model, (example,), dynamic_shapes=(sizes,)), example.dtype)
     except RuntimeError as error:
         raise refusal from error
 
 
-def _unpinned(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
-    """Tracing writes the CPU into every step that makes a tensor. Each now follows the input's device."""
+def _unpinned(program: torch.export.ExportedProgram, dtype: torch.dtype) -> torch.export.ExportedProgram:
+    """Tracing writes the CPU into every step that makes a tensor. Each now follows the input's device.
+
+    It also drops the model's check that images are bytes, without which floats from 0 to 1 would pass for black ones.
+    """
     graph, aten = program.graph, torch.ops.aten
     source = next(node for node in graph.nodes if node.name == program.graph_signature.user_inputs[0])
     for node in list(graph.nodes):
@@ -83,5 +87,8 @@ def _unpinned(program: torch.export.ExportedProgram) -> torch.export.ExportedPro
                 moved = graph.call_function(aten.type_as.default, (node, like))
             like.meta, moved.meta = node.meta | {"val": node.meta["val"].new_empty(0)}, dict(node.meta)
             node.replace_all_uses_with(moved, lambda user, moved=moved: user is not moved)
+    if dtype == torch.uint8:
+        with graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder")):
+            graph.call_function(aten._assert_tensor_metadata.default, (source,), {"dtype": dtype}).meta["val"] = None
     program.graph_module.recompile()
     return program

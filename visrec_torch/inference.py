@@ -1,11 +1,12 @@
 """`predict`: from files, videos, PIL images or arrays to class names and boxes."""
 
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from io import IOBase
 from itertools import chain, groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 import torch
@@ -18,20 +19,35 @@ from visrec_torch.data.images import as_image, in_threads, to_pil
 from visrec_torch.data.video import Frame, read_frames, write_video
 from visrec_torch.detection import BoxFinder
 from visrec_torch.errors import InputError
-from visrec_torch.files import MEDIA_SUFFIXES, VIDEO_SUFFIXES, find_files, free_path
+from visrec_torch.files import MEDIA_SUFFIXES, VIDEO_SUFFIXES, find_files, free_path, replacing
 from visrec_torch.predictions import Detections, Prediction, Predictions, Result
 from visrec_torch.progress import meter
 from visrec_torch.storage import load
 from visrec_torch.subspace import RobustPCA
-from visrec_torch.tensors import choose_device
+from visrec_torch.tensors import choose_device, within_memory
 
 _PIXELS = 4_000_000  # of the images in one call of a model
+_ROWS = 16_384  # of the vectors in one
+_SECONDS = 1.0  # about the longest that a result waits for its batch
+Model = nn.Module | str | os.PathLike[str]
 OnError = Callable[[InputError], None] | None
 
 
+@overload
 def predict(
-    model: nn.Module | str | os.PathLike[str], source: Any, threshold: float | None = None, on_error: OnError = None
-) -> Predictions:
+    model: Model, source: Any, threshold: float | None = ..., on_error: OnError = ..., *, stream: Literal[False] = ...
+) -> Predictions: ...
+
+
+@overload
+def predict(
+    model: Model, source: Any, threshold: float | None = ..., on_error: OnError = ..., *, stream: Literal[True]
+) -> Iterator[Result]: ...
+
+
+def predict(
+    model: Model, source: Any, threshold: float | None = None, on_error: OnError = None, *, stream: bool = False
+) -> Predictions | Iterator[Result]:
     """Classify, or detect objects in, one input or a list of them, in order.
 
     Args:
@@ -39,16 +55,27 @@ def predict(
         source: image and video files, folders, PIL images, arrays or tensors. For a model of vectors, `[N, D]` or
             a file of LIBSVM text.
         threshold: the least score that earns a label or a box. A detector has its own for each class.
-        on_error: is given each unreadable file, which is then skipped. Without it, the first one raises.
+        on_error: is given each unreadable file or empty folder, which is then skipped. Without it, the first raises.
+        stream: give an iterator of the results as they come, in constant memory, and not their list.
     """
     if not isinstance(model, nn.Module):
         model = load(model).to(choose_device())
-    with torch.no_grad():
-        if isinstance(model, VectorClassifier):
-            return Predictions(_on_rows(model, source, threshold))
-        if isinstance(model, ImageClassifier | BoxFinder | RobustPCA):
-            return Predictions(_on_images(model, list(_expand(source, range_of(model))), threshold, on_error))
-    raise InputError(f"predict needs a whole classifier or detector, not a {type(model).__name__}. Call that directly.")
+    results: Iterator[Result]
+    if isinstance(model, VectorClassifier):
+        results = _on_rows(model, source, threshold, on_error)
+    elif isinstance(model, ImageClassifier | BoxFinder | RobustPCA):
+        items: Iterable[Any] = _expand(source, range_of(model))
+        results = _on_images(model, items if _is_fleeting(source) else list(items), threshold, on_error)
+    else:
+        kind = type(model).__name__
+        raise InputError(f"predict needs a whole classifier or detector, not a {kind}. Call that directly.")
+    return results if stream else Predictions(results)
+
+
+def _report(error: InputError, on_error: OnError) -> None:
+    if on_error is None:
+        raise error
+    on_error(error)
 
 
 def _device_of(model: nn.Module) -> torch.device:
@@ -88,37 +115,42 @@ def _as_rows(source: Any, width: int) -> Tensor:
     return rows
 
 
-def _on_rows(model: VectorClassifier, source: Any, threshold: float | None) -> Iterator[Prediction]:
+@torch.no_grad()
+def _on_rows(model: VectorClassifier, source: Any, threshold: float | None, on_error: OnError) -> Iterator[Prediction]:
     paths = source if isinstance(source, list | tuple) else [source]
-    parts: list[tuple[str | None, Tensor]]
-    if all(isinstance(path, str | os.PathLike) for path in paths):
-        parts = [(str(path), read_libsvm_rows(Path(path), model.width)[0]) for path in paths]
-    else:
-        parts = [(None, _as_rows(source, model.width))]
-    for path, rows in parts:
-        if not rows.isfinite().all():
-            raise InputError("The rows hold NaN or an infinite value.")
-        for scores in model(rows.to(_device_of(model))).tolist():
-            yield _labelled(model.classes, scores, threshold, path=path)
+    for path in map(str, paths) if all(isinstance(path, str | os.PathLike) for path in paths) else [None]:
+        try:
+            rows = _as_rows(source, model.width) if path is None else read_libsvm_rows(Path(path), model.width)[0]
+            if not rows.isfinite().all():
+                raise InputError("The rows hold NaN or an infinite value.")
+        except InputError as error:
+            _report(error, on_error if path else None)
+            continue
+        for tile in rows.split(_ROWS):
+            for scores in model(tile.to(_device_of(model))).tolist():
+                yield _labelled(model.classes, scores, threshold, path=path)
+
+
+def _is_fleeting(source: Any) -> bool:
+    """Whether it gives its images one by one, as a camera or a TIFF's pages do. It may never end."""
+    return not isinstance(source, str | list | tuple | np.ndarray | Tensor) and _holds_several(source)
 
 
 def _expand(source: Any, pixel_range: PixelRange, fleeting: bool = False) -> Iterator[Any]:
     """Each single image or video in a source, or why it is none.
 
-    What an iterator gives is `fleeting`: a camera or a TIFF's pages may fill the same buffer again, so it is copied.
+    A `fleeting` one is copied, since its buffer may be filled again.
     """
     if isinstance(source, str | os.PathLike):
         found: list[Any] = [source]
         if Path(source).is_dir():
             found = [path for path in find_files(Path(source)) if path.suffix.lower() in MEDIA_SUFFIXES]
         if not found:
-            raise InputError(f"{source} holds no images or videos.")
+            yield InputError(f"{source} holds no images or videos.")
         yield from found
     elif _holds_several(source):
         for item in source:
-            yield from _expand(
-                item, pixel_range, fleeting or not isinstance(source, list | tuple | np.ndarray | Tensor)
-            )
+            yield from _expand(item, pixel_range, fleeting or _is_fleeting(source))
     else:
         try:
             yield as_image(source, pixel_range) if fleeting else source
@@ -138,7 +170,7 @@ def _is_video(item: Any) -> bool:
 
 
 def _decoded(
-    items: list[Any], prepare: Callable[[Tensor], Tensor], pixel_range: PixelRange
+    items: Iterable[Any], prepare: Callable[[Tensor], Tensor], pixel_range: PixelRange
 ) -> Iterator[tuple[Any, Tensor | InputError]]:
     """Each image or frame, or why it cannot be read."""
 
@@ -154,49 +186,55 @@ def _decoded(
         except InputError as error:
             yield path, error
 
+    def stills(group: Iterable[Any]) -> Iterator[tuple[Any, Tensor | InputError]]:
+        # Reading ahead of a camera would hold its answers back.
+        return in_threads(still, group, 2) if isinstance(items, list) else map(still, group)
+
     for videos, group in groupby(items, _is_video):
-        run = list(group)
-        yield from chain.from_iterable(map(moving, run)) if videos else in_threads(still, run, 2)
+        yield from chain.from_iterable(map(moving, group)) if videos else stills(group)
 
 
+@torch.no_grad()
 def _on_images(
-    model: ImageClassifier | BoxFinder | RobustPCA, items: list[Any], threshold: float | None, on_error: OnError
+    model: ImageClassifier | BoxFinder | RobustPCA, items: Iterable[Any], threshold: float | None, on_error: OnError
 ) -> Iterator[Result]:
-    device, pixel_range, pixels = _device_of(model), range_of(model), 0
-    waiting: list[tuple[Any, Tensor]] = []
-
-    def finish() -> Iterator[Result]:
-        sources, images = zip(*waiting, strict=True)
-        waiting.clear()
-        if isinstance(model, BoxFinder):
-            try:
-                results = model(list(images))
-            except ValueError as error:  # a module that scripts can raise no class of ours
-                raise InputError(str(error)) from None
-            for source, found in zip(sources, results, strict=True):
-                yield _boxed(model, found, threshold, pixel_range=pixel_range, **_origin(source))
-        else:
-            table = model(list(images))["scores"] if isinstance(model, RobustPCA) else model.framed_scores(list(images))
-            for source, scores in zip(sources, table.tolist(), strict=True):
-                yield _labelled(model.classes, scores, threshold, pixel_range=pixel_range, **_origin(source))
+    device, pixel_range = _device_of(model), range_of(model)
 
     def prepare(image: Tensor) -> Tensor:
         return model.frame.change(image[None])[0] if isinstance(model, ImageClassifier) else image
 
-    with meter("Predicting", None if any(map(_is_video, items)) else len(items)) as show:
-        for done, (source, image) in enumerate(_decoded(items, prepare, pixel_range)):
+    def answer(batch: list[tuple[Any, Tensor]]) -> list[Result]:
+        images = [image.to(device) for _, image in batch]
+        origins = [_origin(source) | {"pixel_range": pixel_range} for source, _ in batch]
+        if isinstance(model, BoxFinder):
+            try:
+                tables = model(images)
+            except ValueError as error:  # a module that scripts can raise no class of ours
+                raise InputError(str(error)) from None
+            return [_boxed(model, table, threshold, **origin) for table, origin in zip(tables, origins, strict=True)]
+        scores = model(images)["scores"] if isinstance(model, RobustPCA) else model.framed_scores(images)
+        rows = zip(scores.tolist(), origins, strict=True)
+        return [_labelled(model.classes, row, threshold, **origin) for row, origin in rows]
+
+    waiting: list[tuple[Any, Tensor]] = []
+    pixels, room, started = 0, _PIXELS // 16, time.monotonic()
+    counted = isinstance(items, list) and not any(map(_is_video, items))
+    with meter("Predicting", len(items) if counted and isinstance(items, list) else None) as show:
+        for done, (source, image) in enumerate(_decoded(items, prepare, pixel_range), 1):
             if isinstance(image, InputError):
-                if on_error is None:
-                    raise image
-                on_error(image)
+                yield from within_memory(answer, waiting)  # what came before it is not lost
+                waiting, pixels = [], 0
+                _report(image, on_error)
                 continue
-            waiting.append((source, image.to(device)))
-            if (pixels := pixels + image[0].numel()) >= _PIXELS:
-                yield from finish()
-                pixels = 0
+            waiting.append((source, image))
+            pixels += image[0].numel()
+            if pixels >= room or time.monotonic() - started > _SECONDS:
+                results = within_memory(answer, waiting)
+                room = min(_PIXELS, round(pixels * _SECONDS / max(time.monotonic() - started, 1e-3)))
+                yield from results
+                waiting, pixels, started = [], 0, time.monotonic()
             show(done)
-        if waiting:
-            yield from finish()
+        yield from within_memory(answer, waiting)
 
 
 def draw_files(results: Iterable[Result], folder: Path) -> None:
@@ -208,4 +246,5 @@ def draw_files(results: Iterable[Result], folder: Path) -> None:
             frames = zip(own, read_frames(path), strict=False)
             write_video(target, ((frame.time, result.draw(to_pil(image))) for result, (frame, image) in frames))
         else:
-            next(own).plot().save(target, quality=92)
+            with replacing(target, durable=False) as temporary:
+                next(own).plot().save(temporary, quality=92)

@@ -1,5 +1,6 @@
 """Messages and progress. They go to standard error, so that results can be piped."""
 
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -29,7 +30,8 @@ def say(message: str) -> None:
 def meter(description: str, total: int | None) -> Iterator[Callable[[int], None]]:
     """Yield a function that takes how much is done. A terminal gets a bar, and a log an occasional line."""
     last_line = time.monotonic()
-    with Progress(console=messages, transient=True, disable=not messages.is_terminal, redirect_stdout=False) as bar:
+    shown = messages.is_terminal  # results for the same terminal are printed above the bar
+    with Progress(console=messages, transient=True, disable=not shown, redirect_stdout=sys.stdout.isatty()) as bar:
         task = bar.add_task(escape(description), total=total)
 
         def show(done: int) -> None:

@@ -53,9 +53,9 @@ def _add_with_imports(module: str, file: Path, sources: dict[str, bytes]) -> Non
     for name in _imported_names(sources[module], package):
         top = name.partition(".")[0]
         # Other installed libraries are not followed, but an installed plugin's own files are.
-        if top == module.partition(".")[0] or (top != "visrec_torch" and _is_the_users(_file_of(top))):
-            if imported := _file_of(name):
-                _add_with_imports(name, imported, sources)
+        followed = top == module.partition(".")[0] or (top != "visrec_torch" and _is_the_users(_file_of(top)))
+        if followed and (imported := _file_of(name)):
+            _add_with_imports(name, imported, sources)
 
 
 def _imported_names(source: bytes, package: str) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Tensor operations that set the speed of every layer above."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -84,6 +85,17 @@ def row_tiles(x: Tensor, rows: int) -> list[Tensor]:
 def take(points: Tensor, rows: Tensor | slice) -> Tensor:
     """`points[rows]`, by the faster of torch's two ways."""
     return points[rows] if isinstance(rows, slice) else points.index_select(0, rows)
+
+
+def within_memory[Item](function: Callable[[list[Item]], Iterable[Any]], items: list[Item]) -> list[Any]:
+    """`function(items)`, which gives a result for each. A batch that the GPU has no room for is done in halves."""
+    try:
+        return list(function(items)) if items else []
+    except torch.OutOfMemoryError:
+        if len(items) == 1:
+            raise
+    # Outside the handler, whose traceback holds on to the tensors of the attempt.
+    return within_memory(function, items[: len(items) // 2]) + within_memory(function, items[len(items) // 2 :])
 
 
 def hold(module: nn.Module, **tensors: Tensor) -> None:

@@ -3,12 +3,15 @@ name: classify
 title: An image classifier
 sample: objects
 real_command: python train.py experiment=classify data=folder data.root=PATH
+metric: balanced_accuracy
 
 model:
-  kernel: rbf  # linear gives a model of a megabyte or so, and is about as accurate on most sets
-  balanced: false  # true weighs each class alike, however many images it has
+  kernel: auto  # RBF where that fits in `megabytes`, else linear. rbf keeps up to 80 kB of each training image
+  megabytes: 8
+  balanced: true  # each class counts alike, however many images it has
   folds: 5
   cache: true
+  half: true
   frame: {_target_: visrec_torch.features.Frame, crop: "${oc.select:data.crop,null}", longest: 192, square: true}
   # A feature's length is its weight in the kernel.
   features:
@@ -18,18 +21,21 @@ model:
         feature: {_target_: visrec_torch.features.SIFTMoments, grids: [[1, 1], [3, 3]]}
         size: [160, 160]
         length: 1.0
+        root: true
     coarse:
       extract:
         _target_: visrec_torch.features.combine.scaled
         feature: {_target_: visrec_torch.features.SIFTMoments, grids: [[2, 2]]}
         size: [80, 80]
         length: 0.65
+        root: true
     texture:
       extract:
         _target_: visrec_torch.features.combine.scaled
         feature: {_target_: visrec_torch.features.SIFTMoments, step: 8}
         size: [192, 192]
         length: 1.4
+        root: true
     outline:
       extract:
         _target_: visrec_torch.features.combine.scaled
@@ -53,6 +59,7 @@ model:
   svm:
     _target_: visrec_torch.classifiers.SVMLearner
     kernel: ${model.kernel}
+    megabytes: ${model.megabytes}
     balanced: ${model.balanced}
     rule: one_vs_rest
     folds: 3

@@ -6,8 +6,8 @@ from visrec_torch import features
 from visrec_torch.data.scenes import Scene
 from visrec_torch.detection import Bank, LinearTemplate, QuadraticTemplate
 from visrec_torch.detection.boxes import overlaps, suppress
-from visrec_torch.detection.examples import Examples
-from visrec_torch.detection.learners import fit_template
+from visrec_torch.detection.examples import Examples, merge_hardest
+from visrec_torch.detection.learners import fit_linear, fit_template
 from visrec_torch.detection.pyramid import build_pyramid, locate
 from visrec_torch.detection.templates import standardise
 from visrec_torch.sklearn import SVC
@@ -70,17 +70,18 @@ def test_a_quadratic_template_of_full_rank_is_the_kernel_svm(device):
     )
 
 
-def test_suppression_is_greedy_and_within_classes_and_images(device):
+@pytest.mark.parametrize("by_union", [False, True])
+def test_suppression_is_greedy_and_within_groups(by_union, device):
     corners = torch.rand(1200, 2) * 150
-    boxes, labels = torch.cat([corners, corners + 10 + 20 * torch.rand(1200, 2)], 1), torch.randint(2, (1200,))
+    boxes = torch.cat([corners, corners + 10 + 20 * torch.rand(1200, 2)], 1)
     scores, images = torch.rand(1200), 2 * torch.randint(3, (1200,))
-    covered, expected = overlaps(boxes, boxes)[1], []
-    rivals = (labels[:, None] == labels) & (images[:, None] == images)
+    covered, expected = overlaps(boxes, boxes)[0 if by_union else 1], []
+    rivals = images[:, None] == images
     for image in (0, 2, 4):
         for row in [row for row in scores.argsort(descending=True).tolist() if images[row] == image][:390]:
             if not ((covered[row, expected] > 0.4) & rivals[row, expected]).any():
                 expected.append(row)
-    rows, moved = suppress(*(values.to(device) for values in (boxes, scores, labels, images)), 0.4, 390)
+    rows, moved = suppress(*(values.to(device) for values in (boxes, scores, images)), 0.4, 390, by_union)
     assert rows.tolist() == expected
     assert overlaps(moved.cpu(), boxes[expected])[0].diagonal().min() > 0.55
     assert [
@@ -88,13 +89,34 @@ def test_suppression_is_greedy_and_within_classes_and_images(device):
     ] == pytest.approx([0.2, 0.5])
 
 
-def test_mining_keeps_the_hardest_windows_within_its_budget():
-    bank, scenes = linear_bank(features.HOG()), [Scene.of(noise(3, 160, 200)) for _ in range(2)]
-    bank.templates[0].bias += 100
-    scores = []
-    for capacity in (5000, 30):
-        examples = Examples(bank, ["thing"], capacity * 4 * 31 * 15)
-        examples.mine(scenes, 40, 0)
-        scores.append(examples.negatives[0] @ bank.templates[0].filters.flatten())
-    assert len(scores[0]) > 100
-    torch.testing.assert_close(scores[1], scores[0][:30])
+def test_merged_negatives_give_the_same_svm():
+    x, sides = torch.randn(900, 5), torch.ones(900)
+    x[:300] += 0.4
+    sides[300:] = -1
+    weights, bias = fit_linear(x.half(), 0.1 * sides, 1e-6)
+    scores = x[300:].half().float() @ weights + bias
+    hard = scores.topk(int((scores > -1.15).sum())).indices
+    merged, counts = merge_hardest(x[300:].half(), torch.ones(600), hard, len(hard) - 30)
+    assert (len(merged), int(counts.sum())) == (len(hard) - 30, len(hard))
+    fewer = merge_hardest(x[300:].half(), torch.ones(600), hard[scores[hard] > -0.9], 20)
+    rest = x[300:][scores <= -0.9].half()
+    costs = 0.1 * torch.cat([torch.ones(300), -fewer[1], -torch.ones(len(rest))])
+    again = fit_linear(torch.cat([x[:300].half(), fewer[0], rest]), costs, 1e-6)
+    torch.testing.assert_close(again, (weights, bias), atol=0.01, rtol=0)
+
+
+def test_mining_learns_the_same_in_a_small_budget():
+    """The objects are noise like the background, so that nearly every window stays inside the margin."""
+    scenes = [Scene.of(noise(3, 120, 160), [("thing", (40, 40, 72, 88), False)]) for _ in range(24)]
+    probe, scores = features.HOG()(noise(1, 3, 160, 200)), []
+    for capacity in (10_000, 160):
+        examples = Examples(linear_bank(features.HOG()), ["thing"], capacity * 4 * 31 * 15, 0.05, 20)
+        examples.templates[0].filters.zero_()
+        examples.add_objects([(scene, scene.load()) for scene in scenes], ["thing"])
+        for seed in range(4):
+            examples.mine(scenes, lambda _: 40, seed)
+            assert len(examples.negatives[0]) <= 1.5 * capacity
+            examples.fit()
+        scores.append(examples.templates[0](probe).flatten())
+    assert torch.corrcoef(torch.stack(scores))[0, 1] > 0.8
+    assert abs(scores[0].mean() - scores[1].mean()) < 0.3

@@ -38,9 +38,9 @@ def test_a_full_disk_and_then_a_kill_resume_to_the_same_model(sample_run, tmp_pa
 def test_a_run_that_fails_to_overwrite_leaves_the_old_one_whole(sample_run, photos, tmp_path):
     folder = shutil.copytree(sample_run("svm").output_dir, tmp_path / "run")
     before = {path: path.read_bytes() for path in folder.iterdir()}
-    with pytest.raises(visrec_torch.InputError, match="accelerator"):
+    with pytest.raises(visrec_torch.InputError, match="max_time"):
         visrec_torch.train(
-            "classify", "folder", photos, output_dir=folder, overwrite=True, trainer={"accelerator": "tpu"}
+            "classify", "folder", photos, output_dir=folder, overwrite=True, trainer={"max_time": "00:00:00:00"}
         )
     assert before == {path: path.read_bytes() for path in before}
 
@@ -61,7 +61,7 @@ def test_bad_input_ends_in_one_line(words, cause, sample_run, photos, tmp_path):
     content = (sample_run("svm").output_dir / "model.safetensors").read_bytes()
     files = {name: tmp_path / f"{name}.safetensors" for name in ("cut", "newer")} | {"photo": photos / "across/a0.png"}
     files["cut"].write_bytes(content[:-9])
-    files["newer"].write_bytes(content.replace(b'"format_version":"1"', b'"format_version":"9"'))
+    files["newer"].write_bytes(content.replace(b'"format_version":"2"', b'"format_version":"9"'))
     result = CliRunner().invoke(app, [word.format(**files) for word in words.split()], catch_exceptions=False)
     assert result.exit_code == 1
     assert cause in result.output

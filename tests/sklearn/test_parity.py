@@ -161,4 +161,6 @@ def test_weights_and_groups_are_routed():
         ]
         np.testing.assert_allclose(*scores, atol=0.015)
     search = ours.set_params(scoring="f1").fit(x, y, sample_weight=weights, groups=groups)
-    assert search.score(x, y, weights) == pytest.approx(sklearn.metrics.f1_score(y, search.predict(x), sample_weight=weights))
+    assert search.score(x, y, weights) == pytest.approx(
+        sklearn.metrics.f1_score(y, search.predict(x), sample_weight=weights)
+    )

@@ -1,15 +1,17 @@
 """Trained support vector machines. `Machines` map examples `[N, ...]` to decision values `[P, N]`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
 from visrec_torch.classifiers.rules import Rule
+from visrec_torch.kernels.matrix import KernelMatrix
 from visrec_torch.kernels.vector import RBF, Laplacian, Linear
 from visrec_torch.solvers.dual import Solution
-from visrec_torch.sparse import sparse_product
-from visrec_torch.tensors import hold, inner_products, row_tiles, take, tile_rows
+from visrec_torch.sparse import SparseRows, sparse_product
+from visrec_torch.tensors import hold, inner_products, row_tiles, spans, take, tile_rows
 
 
 def origin_for(kernel: Callable[[Tensor, Tensor], Tensor], points: Tensor) -> Tensor:
@@ -87,6 +89,23 @@ class SVM(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         rows = max(512, tile_rows(x, self.machines.width))
         return torch.cat([self.rule(self.machines(tile)) for tile in row_tiles(x, rows)])
+
+
+def reduced(solution: Solution, matrix: KernelMatrix, most: int) -> Solution:
+    """The nearest machines, in the kernel's feature space, on the `most` weightiest support vectors (Burges 1996)."""
+    support, used = solution.coefficients.compact()
+    if len(support) <= most:
+        return solution
+    coefficients = used.to_dense()
+    kept = support[coefficients.square().sum(0).topk(most).indices].sort().values
+    products = sum(
+        matrix.block(kept, support[part]).double() @ coefficients[:, part].T for part in spans(len(support), 1024)
+    )
+    gram = matrix.block(kept, kept).double()
+    gram.diagonal().add_(1e-5)  # two of them may be equal
+    dense = coefficients.new_zeros(len(coefficients), len(matrix))
+    dense[:, kept] = torch.linalg.solve(gram, products).T
+    return replace(solution, coefficients=SparseRows.from_dense(dense))
 
 
 def build_machines(

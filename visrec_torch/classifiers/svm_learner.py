@@ -3,20 +3,22 @@
 import copy
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import product
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from visrec_torch.classifiers.balancing import equal_shares, fit_offsets
 from visrec_torch.classifiers.cross_validation import CrossValidation, weigh
-from visrec_torch.classifiers.rules import Pairwise, Rule, make_rule
-from visrec_torch.classifiers.svm import SVM, build_machines, origin_for
+from visrec_torch.classifiers.rules import OneVsRest, Pairwise, Rule, make_rule
+from visrec_torch.classifiers.svm import SVM, KernelMachines, LinearMachines, build_machines, origin_for, reduced
 from visrec_torch.data.examples import Examples, Fitted
 from visrec_torch.errors import InputError, check_positive
 from visrec_torch.kernels import RBF, ChiSquared, DistanceKernel, Intersection, Laplacian, Linear, Polynomial
-from visrec_torch.kernels.comparisons import Comparisons, compare_within, splits_in_two
+from visrec_torch.kernels.comparisons import CentredProducts, Comparisons, Subset, compare_within, splits_in_two
 from visrec_torch.kernels.matrix import KernelMatrix
-from visrec_torch.solvers.dual import Limits, solve_dual
+from visrec_torch.solvers.dual import Limits, Solution, solve_dual
+from visrec_torch.tensors import spans
 
 KERNELS: dict[str, Callable[[], nn.Module]] = {
     "linear": Linear,
@@ -29,19 +31,34 @@ KERNELS: dict[str, Callable[[], nn.Module]] = {
 }
 _SHARPNESS = 8  # of the soft count of errors, for leads in units of the scores' spread
 _LARGEST_TABLE = 8000  # examples whose comparisons are computed once for all folds
+_LARGEST_LINEAR_TABLE = 20_000  # which takes less memory than copies of such long rows would
+_LONG_ROW = 2048  # values, from which a linear kernel costs more to compute for each fold than to keep
+_FEWEST_VECTORS = 1000  # to which a larger RBF model can be reduced without much loss
+_Build = Callable[[nn.Module, Solution], LinearMachines | KernelMachines]
+
+
+class _Search(NamedTuple):
+    """Figures `[kernels, costs]` on inner folds. `merit` is a smoother one to choose by."""
+
+    accuracy: Tensor
+    balanced_accuracy: Tensor
+    merit: Tensor
+    offsets: Tensor  # [kernels, costs, classes], to add to the scores
 
 
 class SVMLearner:
     """Searches the settings that are left open, and then trains on all the examples.
 
     Args:
-        kernel: a module, or one of the names in `KERNELS`.
+        kernel: a module, or one of the names in `KERNELS`, or "auto". That is RBF where a model of `megabytes` has
+            room for enough support vectors, and otherwise linear.
         C, gamma: values to use, or `None` to search.
         Cs: values of C to try. For a kernel that is not a function of distance, they are divided by the
             examples' variance in its feature space.
         gammas: values of γ to try, in units of one over the typical distance or squared length.
         rule: "vote", "tournament" or "one_vs_rest".
-        balanced: weigh each class alike, however many examples it has.
+        balanced: let each class count alike, however many examples it has: in the fit, in the choice of settings
+            and, with one machine a class or with two classes, in the biases.
         folds: inner folds.
         search_limit: the most examples that the search uses.
     """
@@ -57,52 +74,81 @@ class SVMLearner:
         balanced: bool = False,
         folds: int = 5,
         search_limit: int = 4000,
+        megabytes: float = 8,
     ) -> None:
-        if isinstance(kernel, str) and kernel not in KERNELS:
-            raise InputError(f"There is no kernel {kernel!r}. Choose from {', '.join(KERNELS)}.")
+        if isinstance(kernel, str) and kernel not in (*KERNELS, "auto"):
+            raise InputError(f"There is no kernel {kernel!r}. Choose from {', '.join(KERNELS)}, auto.")
+        self.megabytes = megabytes if kernel == "auto" else None
+        kernel = "linear" if kernel == "auto" else kernel
+        self.kernels = {"linear": Linear(), "rbf": RBF()}  # made once, since a pool keeps its tables by kernel
         check_positive(C=C, gamma=gamma)
         self.kernel = KERNELS[kernel]() if isinstance(kernel, str) else kernel
         self.C, self.gamma, self.Cs, self.gammas = C, gamma, list(Cs), list(gammas)
         self.rule, self.balanced, self.folds, self.search_limit = rule, balanced, folds, search_limit
 
     def fit(self, examples: Examples) -> Fitted:
-        points = examples.tensor
-        self.kernel.to(points.device)
-        origin = origin_for(self.kernel, points)
-        points = points - origin
-        comparisons = self._comparisons(examples, points)
-        rule = make_rule(self.rule, examples.class_count).to(points.device)
+        room = len(examples)
+        if self.megabytes is not None:
+            room = int(self.megabytes * 2**20) // (4 * examples[examples.rows.new_zeros(1)].tensor.numel())
+            # By the pool's size, so that every fold tests the kind of model that is saved.
+            self.kernel = self.kernels["rbf" if room >= min(len(examples.pool.values), _FEWEST_VECTORS) else "linear"]
+        comparisons, build = self._comparisons(examples)
+        device = examples.labels.device
+        rule = make_rule(self.rule, examples.class_count).to(device)
         kernels, costs = self._grid(comparisons)
 
-        luck = torch.rand(len(examples), generator=examples.generator(), device="cpu").to(points.device)
+        luck = torch.rand(len(examples), generator=examples.generator(), device="cpu").to(device)
+        if self.balanced:  # a rare class keeps all its examples
+            luck = luck / equal_shares(examples.labels) / len(examples) / examples.class_count
         searched = (luck - examples.original.float()).argsort()[: self.search_limit].sort().values
         table = comparisons if len(searched) == len(examples) else comparisons.subset(searched).tabulate()
-        accuracy, merit = self._search(examples[searched], [KernelMatrix(k, table) for k in kernels], rule, costs)
-        best_kernel, best_cost = divmod(int(merit.argmax()), len(costs))
+        search = self._search(examples[searched], [KernelMatrix(k, table) for k in kernels], rule, costs)
+        del table
+        best = best_kernel, best_cost = divmod(int(search.merit.argmax()), len(costs))
+        surface = search.balanced_accuracy if self.balanced else search.accuracy
 
         kernel, cost = kernels[best_kernel], costs[best_cost]
         problems = weigh(rule.problems(examples.labels), self._weights(examples, examples.rows[None] >= 0))
         solution = solve_dual([KernelMatrix(kernel, comparisons)], problems, [cost], Limits()).part(0, 0)
+        if type(kernel) is not Linear:
+            solution = reduced(solution, KernelMatrix(kernel, comparisons), room)
         support = solution.coefficients.compact()[0]
         details = {
             "C": cost,
             "gamma": getattr(kernel, "gamma", None),
             "Cs": costs,
             "gammas": [getattr(kernel, "gamma", None) for kernel in kernels],
-            "surface": accuracy,
+            "surface": surface,
+            "accuracy": float(search.accuracy[best]),
+            "balanced_accuracy": float(search.balanced_accuracy[best]),
             "support_share": len(support) / len(examples),
             "support": examples.rows[support],
         }
-        machines = build_machines(kernel, points, origin, solution)
-        return Fitted(SVM(machines, rule), float(accuracy[best_kernel, best_cost]), details)
+        machines = build(kernel, solution)
+        if isinstance(rule, OneVsRest):  # whose one machine for two classes is the second's
+            machines.bias = machines.bias + search.offsets[best][-len(machines.bias) :].to(machines.bias)
+        return Fitted(SVM(machines, rule), float(surface[best]), details)
 
-    def _comparisons(self, examples: Examples, points: Tensor) -> Comparisons:
-        if type(self.kernel) is Linear or len(examples.pool.values) > _LARGEST_TABLE:
+    def _comparisons(self, examples: Examples) -> tuple[Comparisons, _Build]:
+        """Among the examples, and how to make machines of a solution on those."""
+        pool, linear = examples.pool.values, type(self.kernel) is Linear
+        long_rows = isinstance(pool, Tensor) and pool.shape[1] >= _LONG_ROW
+        if linear and long_rows and 0.6 * len(pool) < len(examples) and len(pool) <= _LARGEST_LINEAR_TABLE:
+            return _shared_products(examples)
+        points = examples.tensor
+        self.kernel.to(points.device)
+        origin = origin_for(self.kernel, points)
+        points = points - origin
+
+        def build(kernel: nn.Module, solution: Solution) -> LinearMachines | KernelMachines:
+            return build_machines(kernel, points, origin, solution)
+
+        if linear or len(pool) > _LARGEST_TABLE:
             comparisons = compare_within(self.kernel, points)
-            return comparisons.tabulate() if len(points) <= _LARGEST_TABLE else comparisons
+            return comparisons.tabulate() if len(points) <= _LARGEST_TABLE else comparisons, build
         # A comparison depends on its two examples alone, so one table serves every fold and leaks nothing.
         table = examples.pool.table(self.kernel, lambda values: compare_within(self.kernel, values).tabulate())
-        return table.subset(examples.rows)
+        return table.subset(examples.rows), build
 
     def _grid(self, comparisons: Comparisons) -> tuple[list[nn.Module], list[float]]:
         some = slice(None, None, -(-len(comparisons) // 300))
@@ -127,25 +173,52 @@ class SVMLearner:
         even = weights.sum(1, keepdim=True) / (sizes > 0).sum(1, keepdim=True)
         return weights * even / sizes.clamp(min=1)[:, examples.labels]
 
-    def _search(
-        self, examples: Examples, matrices: list[KernelMatrix], rule: Rule, costs: list[float]
-    ) -> tuple[Tensor, Tensor]:
-        """Each setting's accuracy `[G, C]`, and a smoother merit to choose by."""
+    def _search(self, examples: Examples, matrices: list[KernelMatrix], rule: Rule, costs: list[float]) -> _Search:
         held_out = examples.held_out(self.folds)
         problems, weights = rule.problems(examples.labels), self._weights(examples, ~held_out)
         # A coarse tolerance ranks the settings just as well.
         trials = CrossValidation.solve(matrices, problems, weights, costs, Limits(tolerance=1e-2))
-        leads: list[list[Tensor]] = [[] for _ in matrices]
-        for matrix, (fold, mask) in product(range(len(matrices)), enumerate(held_out & examples.original)):
-            rows = mask.nonzero()[:, 0]
-            if len(rows):
-                scores = rule(trials.decisions(matrix, fold, rows).flatten(1)).unflatten(0, (len(costs), -1))
-                truth = examples.labels[rows].expand(len(costs), -1)[..., None]
-                rival = scores.scatter(2, truth, -torch.inf).amax(2)
-                spread = scores.flatten(1).std(1, keepdim=True).clamp(min=1e-12)
-                leads[matrix].append((scores.gather(2, truth)[..., 0] - rival) / spread)
-        lead = torch.stack([torch.cat(parts, 1) for parts in leads])
-        accuracy = (lead > 0).float().mean(2)
+        folds = [(fold, mask.nonzero()[:, 0]) for fold, mask in enumerate(held_out & examples.original) if mask.any()]
+        labels = examples.labels[torch.cat([rows for _, rows in folds])]
+        # An example whose class its fold never saw says nothing of that class's bias.
+        known = torch.cat([torch.isin(examples.labels[rows], examples.labels[~held_out[fold]]) for fold, rows in folds])
+        leads, offsets = [], []
+        for matrix in range(len(matrices)):
+            parts = [rule(trials.decisions(matrix, fold, rows).flatten(1)) for fold, rows in folds]
+            scores = torch.cat([part.unflatten(0, (len(costs), -1)) for part in parts], 1)
+            adjusts = self.balanced and isinstance(rule, OneVsRest) and len(labels[known].unique()) > 1
+            offsets.append(fit_offsets(scores[:, known], labels[known]) if adjusts else torch.zeros_like(scores[:, 0]))
+            truth, shifted = labels.expand(len(costs), -1)[..., None], scores + offsets[-1][:, None]
+            lead = shifted.gather(2, truth)[..., 0] - shifted.scatter(2, truth, -torch.inf).amax(2)
+            spreads = [
+                part.flatten(1).std(1, keepdim=True).expand(part.shape[:2])
+                for part in shifted.split([len(rows) for _, rows in folds], 1)
+            ]
+            leads.append(lead / torch.cat(spreads, 1).clamp(min=1e-12))
+        lead, shares = torch.stack(leads).float(), equal_shares(labels)
+        right = (lead > 0).float()
         # Counting near misses in part steadies the choice. A lead in votes is too coarse to do more than break ties.
-        share = 1e-4 if isinstance(rule, Pairwise) else 1.0
-        return accuracy, accuracy + share * (lead * _SHARPNESS).sigmoid().mean(2)
+        merit = right + (1e-4 if isinstance(rule, Pairwise) else 1.0) * (lead * _SHARPNESS).sigmoid()
+        return _Search(
+            right.mean(2), right @ shares, merit @ shares if self.balanced else merit.mean(2), torch.stack(offsets)
+        )
+
+
+def _shared_products(examples: Examples) -> tuple[Comparisons, _Build]:
+    """A linear SVM is the same about any origin, so one table of the whole pool serves every fold and leaks nothing."""
+
+    def tabulate(values: Tensor) -> tuple[CentredProducts, Comparisons]:
+        total = torch.stack([values[rows].sum(0, dtype=torch.float32) for rows in spans(len(values), 256)]).sum(0)
+        products = CentredProducts(values, torch.float32, total / len(values))
+        return products, products.tabulate()
+
+    products, table = examples.pool.table(Linear, tabulate, widen=False)
+
+    def build(kernel: nn.Module, solution: Solution) -> LinearMachines:
+        coefficients = solution.coefficients.to(torch.float32).to_dense()
+        weights = coefficients.new_zeros(len(coefficients), len(products.origin))
+        for rows in spans(len(examples), 256):
+            weights.addmm_(coefficients[:, rows], products.centred(examples.rows[rows]))
+        return LinearMachines(weights, solution.bias.float(), products.origin)
+
+    return Subset(table, examples.rows), build

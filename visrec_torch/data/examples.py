@@ -15,7 +15,12 @@ Values = Tensor | list[dict[str, Tensor]]  # one row for each example, or its ke
 
 
 def select(values: Values, rows: Tensor) -> Values:
-    return take(values, rows) if isinstance(values, Tensor) else [values[row] for row in rows.tolist()]
+    return widened(take(values, rows)) if isinstance(values, Tensor) else [values[row] for row in rows.tolist()]
+
+
+def widened(values: Tensor) -> Tensor:
+    """Features may be kept as float16, but nothing computes in it."""
+    return values.float() if values.dtype == torch.float16 else values
 
 
 @dataclass
@@ -25,9 +30,11 @@ class Pool:
     values: Values
     tables: dict[Any, Any] = field(default_factory=dict)
 
-    def table(self, key: Any, compute: Callable[[Any], Any]) -> Any:
+    def table(self, key: Any, compute: Callable[[Any], Any], widen: bool = True) -> Any:
         if key not in self.tables:
-            self.tables[key] = compute(self.values)
+            self.tables[key] = compute(
+                widened(self.values) if widen and isinstance(self.values, Tensor) else self.values
+            )
         return self.tables[key]
 
 
@@ -92,7 +99,10 @@ class Examples:
 
 @dataclass
 class Fitted:
-    """A trained module, its accuracy on inner folds, and numbers and tensors for the report."""
+    """A trained module, its figure on inner folds, and numbers and tensors for the report.
+
+    The figure is the accuracy, unless `details` has that under its own name.
+    """
 
     module: nn.Module
     validation: float = 0.0

@@ -186,16 +186,24 @@ def read_from(path: Path, time: float) -> Iterator[tuple[float, Tensor]]:
 
 
 def write_video(path: Path, frames: Iterable[tuple[float, Image.Image]]) -> None:
-    """An H.264 file of pictures at their times."""
+    """An H.264 file of pictures at their times. After Ctrl-C, it holds those that came before."""
     import av
 
+    stop = None
     with replacing(path) as temporary, av.open(str(temporary.absolute()), "w") as container:
         stream, last = container.add_stream("libx264", options={"preset": "veryfast"}), -1
         stream.codec_context.time_base = Fraction(1, 1000)
-        for time, picture in frames:
+        try:
+            for time, picture in frames:
+                if last < 0:
+                    stream.codec_context.width, stream.codec_context.height = (side + side % 2 for side in picture.size)
+                frame = av.VideoFrame.from_image(picture)
+                frame.pts = last = max(last + 1, round(1000 * time))
+                container.mux(stream.encode(frame))
+        except KeyboardInterrupt as error:
             if last < 0:
-                stream.codec_context.width, stream.codec_context.height = (side + side % 2 for side in picture.size)
-            frame = av.VideoFrame.from_image(picture)
-            frame.pts = last = max(last + 1, round(1000 * time))
-            container.mux(stream.encode(frame))
+                raise
+            stop = error
         container.mux(stream.encode())
+    if stop is not None:
+        raise stop

@@ -152,7 +152,9 @@ class Examples:
         if not trained:
             scores += torch.rand(scores.shape, generator=generator, device="cpu").to(scores)
         windows = peaks(scores, MARGIN)
-        windows = windows[(scores[windows.unbind(1)] < ceiling) & clear_of_objects(bank, pyramid, scene, self.classes, windows)]
+        windows = windows[
+            (scores[windows.unbind(1)] < ceiling) & clear_of_objects(bank, pyramid, scene, self.classes, windows)
+        ]
         for number, (tall, wide) in enumerate(bank.cells):
             _, rows, columns = windows[windows[:, 0] == number].T
             order = scores[number, rows, columns].topk(min(share, len(rows))).indices

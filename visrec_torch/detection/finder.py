@@ -72,7 +72,10 @@ class BoxFinder(nn.Module):
 
     def set_frame(self, trained_side: int) -> None:
         """Make the sizes that are searched follow the frame, for a model whose training photos were this long."""
-        self.longest, self.trained_side = max(USUAL_SIDE, trained_side), trained_side if trained_side > USUAL_SIDE else 0
+        self.longest, self.trained_side = (
+            max(USUAL_SIDE, trained_side),
+            trained_side if trained_side > USUAL_SIDE else 0,
+        )
 
     def search(self, min_height: float | None, max_height: float | None) -> None:
         """Look for objects of these heights, in pixels."""

@@ -34,14 +34,17 @@ class Concatenate(nn.Module):
 
 
 class Normalise(nn.Module):
-    """Flattens each example and gives it this length. `root` first takes square roots, which suits counts."""
+    """Flattens each example and gives it this length.
+
+    `root` first takes signed square roots, so that a few large values do not outweigh the rest.
+    """
 
     def __init__(self, length: float = 1.0, root: bool = False) -> None:
         super().__init__()
         self.length, self.root = float(length), root
 
     def forward(self, x: Tensor) -> Tensor:
-        return nn.functional.normalize((x.sqrt() if self.root else x).flatten(1)) * self.length
+        return nn.functional.normalize((x.sign() * x.abs().sqrt() if self.root else x).flatten(1)) * self.length
 
 
 def scaled(

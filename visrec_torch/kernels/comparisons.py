@@ -111,6 +111,71 @@ class DenseProducts(Comparisons):
 
 
 @dataclass
+class CentredProducts(Comparisons):
+    """Inner products of long rows less an `origin`. The rows may be float16, and are never copied as a whole."""
+
+    points: Tensor
+    dtype: torch.dtype
+    origin: Tensor
+
+    @property
+    def cost(self) -> float:
+        return 50 + self.points.shape[1]
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def centred(self, rows: Index) -> Tensor:
+        return take(self.points, rows).to(self.dtype, copy=True).sub_(self.origin)
+
+    def block(self, rows: Index, columns: Index) -> Tensor:
+        left, numbers = self.centred(rows), torch.arange(len(self), device=self.points.device)[columns]
+        return torch.cat([inner_products(left, self.centred(part)) for part in numbers.split(512)], 1)
+
+    def subset(self, rows: Tensor) -> Comparisons:
+        return Subset(self, rows)
+
+    def double(self) -> Self:
+        return replace(self, dtype=torch.float64)
+
+    def largest(self) -> Tensor:
+        return torch.stack([self.centred(rows).square_().sum(1).max() for rows in spans(len(self), 256)]).max()
+
+    def fill(self, out: Tensor, profile: Callable[[Tensor], Tensor]) -> None:
+        _fill_by_symmetry(self, out, profile)
+
+
+class Subset(Comparisons):
+    """Some rows and the same columns of another table, which is read in place."""
+
+    def __init__(self, whole: Comparisons, rows: Tensor) -> None:
+        self.whole, self.rows, self.dtype = whole, rows, whole.dtype
+
+    @property
+    def cost(self) -> float:
+        return self.whole.cost
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def block(self, rows: Index, columns: Index) -> Tensor:
+        return self.whole.block(self.rows[rows], self.rows[columns])
+
+    def subset(self, rows: Tensor) -> "Subset":
+        return Subset(self.whole, self.rows[rows])
+
+    def double(self) -> "Subset":
+        return Subset(self.whole.double(), self.rows)
+
+    def largest(self) -> Tensor:
+        return self.whole.largest()
+
+    def fill(self, out: Tensor, profile: Callable[[Tensor], Tensor]) -> None:
+        for rows in spans(len(self), max(256, tile_rows(out, len(self.whole)))):
+            out[rows] = profile(self.block(rows, slice(None)))
+
+
+@dataclass
 class SparseProducts(Comparisons):
     """Inner products or squared distances of sparse rows."""
 

@@ -1,6 +1,7 @@
 """How good class scores are."""
 
 from collections.abc import Sequence
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -40,7 +41,10 @@ def classification_metrics(
     """Flat keys, such as `error/METHOD` and `class_error/METHOD/CLASS`."""
     counts, suffix = confusion(scores, labels), f"/{method}" if method else ""
     right, sizes = counts.diagonal().tolist(), counts.sum(1).tolist()
+    recalls = [count / size for count, size in zip(right, sizes, strict=True) if size]
     return {
+        f"balanced_accuracy{suffix}": fmean(recalls),
+        f"balanced_error{suffix}": 1 - fmean(recalls),
         f"error{suffix}": (len(labels) - sum(right)) / len(labels),
         f"accuracy{suffix}": sum(right) / len(labels),
         f"mean_rank{suffix}": float(MeanRank()(scores, labels)),

@@ -25,11 +25,22 @@ def results(
     classes, metrics = outcome.dataset.classes, outcome.metrics
     shown = classes if len(classes) == 2 else []
     ranked = ["Mean rank"] if ranks else []
-    columns = ["Method", metric.capitalize(), *(f"Error, {name}" for name in shown), *ranked, *(paper or {})]
+    kind = "error" if metric.endswith("error") else "accuracy"
+    keys, sizes = [kind], outcome.labels.bincount()
+    if metric.startswith("balanced") or sizes.max() > 2 * sizes[sizes > 0].min():
+        keys.insert(0 if metric.startswith("balanced") else 1, f"balanced_{kind}")
+        note = f"{note} A balanced figure is the mean over the classes, so a rare one counts as much as any.".strip()
+    columns = [
+        "Method",
+        *(key.replace("_", " ").capitalize() for key in keys),
+        *(f"Error, {name}" for name in shown),
+        *ranked,
+        *(paper or {}),
+    ]
     rows = []
     for method, title in outcome.titles.items():
         values = [
-            metrics[f"{metric}/{method}"],
+            *(metrics[f"{key}/{method}"] for key in keys),
             *(metrics.get(f"class_error/{method}/{name}") for name in shown),
         ]
         rank = [f"{metrics[f'mean_rank/{method}']:.2f}"] if ranks else []

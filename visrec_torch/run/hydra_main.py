@@ -33,6 +33,7 @@ def _run(settings: dict[str, Any], hydra_config: DictConfig) -> tuple[str, float
         key = next((key for key in (settings["metric"], "ap", "detection_rate", "error") if key in run.metrics), "")
     else:
         run, key = jobs.train(settings), f"validation_{settings['metric']}"
+        key = key if key in run.metrics else key.replace("balanced_", "")  # not every learner measures that
     return key, run.metrics.get(key, 0.0)
 
 

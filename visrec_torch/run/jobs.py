@@ -14,7 +14,7 @@ from visrec_torch.data.footage import Footage
 from visrec_torch.data.skipped import refuse_if_in_doubt
 from visrec_torch.detection import BoxFinder
 from visrec_torch.errors import InputError
-from visrec_torch.files import locked, read_text
+from visrec_torch.files import locked
 from visrec_torch.model_names import find_model
 from visrec_torch.progress import plain_console, say
 from visrec_torch.reports.page import render
@@ -28,11 +28,21 @@ from visrec_torch.run.config import (
     build_recipe,
     read_dataset,
 )
-from visrec_torch.run.folder import Run, claim, deliver, file_digest, is_finished, print_table, read_record, write_record, write_result, writing
+from visrec_torch.run.earlier_run import data_to_test, training_of
+from visrec_torch.run.folder import (
+    Run,
+    claim,
+    deliver,
+    file_digest,
+    is_finished,
+    print_table,
+    read_record,
+    write_record,
+    write_result,
+    writing,
+)
 from visrec_torch.run.identity import identity_of
 from visrec_torch.run.launching import WORKER, launch, process_count
-from visrec_torch.run.schema import Schema, targets_in
-from visrec_torch.run.stored_settings import as_current
 from visrec_torch.source_code import library_digest
 from visrec_torch.subspace import RobustPCA
 from visrec_torch.tasks import evaluation
@@ -62,7 +72,7 @@ def train(settings: dict[str, Any]) -> Run:
     dataset = task.dataset
 
     def finish(work: Path) -> None:
-        task.outcome.model.pixel_range = dataset.pixel_range
+        task.outcome.model.pixel_range, task.outcome.model.trained_on = dataset.pixel_range, task.training_record()
         with writing(work / "model.safetensors") as temporary:
             storage.save(task.outcome.model, temporary)
         write_record(work, failure=task.failure)
@@ -132,7 +142,7 @@ def evaluate(settings: dict[str, Any], readers: Collection[str] = ()) -> Run:
         storage.load(settings["checkpoint"], **settings["load"]),
         find_model(settings["checkpoint"]),
     )
-    settings = settings | {"data": _data_to_test(settings.get("data"), checkpoint.parent, readers)}
+    settings = settings | {"data": data_to_test(settings.get("data"), checkpoint.parent, readers)}
     dataset = read_dataset(settings["data"])
     if isinstance(model, RobustPCA):
         report, dataset = "subspace_report", as_views(dataset)
@@ -150,37 +160,22 @@ def evaluate(settings: dict[str, Any], readers: Collection[str] = ()) -> Run:
 
     def run(folder: Path, work: Path) -> None:
         accelerator = settings["trainer"]["accelerator"]
-        outcome, leak = evaluation.evaluate(model, dataset, choose_device("cuda" if accelerator == "gpu" else accelerator))
+        device, training = (
+            choose_device("cuda" if accelerator == "gpu" else accelerator),
+            training_of(model, checkpoint.parent),
+        )
+        outcome, tested = evaluation.evaluate(model, dataset, device, training.protocol)
+        leak = ""
+        if seen := training.count_among(tested):
+            leak = (
+                f"{seen} of these {len(tested)} examples trained the model, or look the same as one that did, "
+                "so the figure flatters it."
+            )
         processes.by_first(lambda: _publish(outcome, settings, work, [_SYNTHETIC if dataset.synthetic else "", leak]))
 
-    return _run_once("evaluate", settings, identity | {"model": file_digest(checkpoint), "data": dataset.fingerprint}, run)
-
-
-def _settings_of(run: Path) -> dict[str, Any]:
-    """Those that a run's folder holds, as plain values. They may be anybody's, so nothing is built from them."""
-    try:
-        settings = yaml.safe_load(read_text(run / "config.yaml")) if (run / "config.yaml").exists() else None
-    except (yaml.YAMLError, RecursionError):
-        settings = None
-    return settings if isinstance(settings, dict) else {}
-
-
-def _data_to_test(data: dict[str, Any] | None, run: Path, readers: Collection[str]) -> dict[str, Any]:
-    """The data asked for or else the model's own. A sample is drawn anew, so that the model has not seen it."""
-    if data is not None and ("kind" not in data or data["kind"]):
-        return data
-    trained_on, advice = _settings_of(run), "Name the data to test on, with data=KIND data.root=PATH."
-    stored = trained_on.get("data")
-    if not (isinstance(stored, dict) and isinstance(stored.get("_target_"), str)):
-        raise InputError(advice)
-    if data is not None and "kind" not in stored:
-        return data | {"kind": str(trained_on.get("sample"))}
-    if as_current(stored)["_target_"] not in readers:
-        raise InputError(f"{run / 'config.yaml'} names {stored['_target_']}, which is no known kind of data. {advice}")
-    if any(targets_in(list(stored.values()))):
-        raise InputError(f"{run / 'config.yaml'} names code among its data's settings. {advice}")
-    Schema(lambda _: False).check_data(as_current(stored))
-    return stored | {"draw": int(stored.get("draw", 0)) + 1} if "kind" in stored else stored
+    return _run_once(
+        "evaluate", settings, identity | {"model": file_digest(checkpoint), "data": dataset.fingerprint}, run
+    )
 
 
 def _announced(dataset: Data) -> Data:

@@ -14,7 +14,7 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
-from omegaconf import BooleanNode, FloatNode, IntegerNode, StringNode, ValidationError
+from omegaconf import BooleanNode, FloatNode, IntegerNode, OmegaConf, StringNode, ValidationError
 
 from visrec_torch.errors import InputError
 from visrec_torch.storage.registry import parameters_of
@@ -80,6 +80,7 @@ class Evaluation(Job):
 _NODES: dict[type, Any] = {bool: BooleanNode, int: IntegerNode, float: FloatNode, str: StringNode}
 _WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", NoneType: "null"}
 _SCHEMAS = (Trainer, Load, Feature, Method)
+_METRICS = {"classification": ["accuracy", "error", "balanced_accuracy", "balanced_error"], "subspace": ["error"]}
 _HYDRAS_OWN = ("_target_", "_partial_", "_recursive_", "_convert_", "_args_")
 # Every number that visrec_torch's own targets take is above zero, but for those of these names.
 _RANGES: dict[str, tuple[float, float]] = {
@@ -104,7 +105,9 @@ def no_such_setting(key: str, names: Iterable[str]) -> InputError:
     section, dot, name = key.rpartition(".")
     by_case = {str(valid).lower(): str(valid) for valid in names if valid not in _HYDRAS_OWN}
     close = difflib.get_close_matches(name.lower(), by_case, 1, 0.5)
-    advice = f"Did you mean {section}{dot}{by_case[close[0]]}?" if close else f"There are: {', '.join(by_case.values())}."
+    advice = (
+        f"Did you mean {section}{dot}{by_case[close[0]]}?" if close else f"There are: {', '.join(by_case.values())}."
+    )
     return InputError(f"Nothing reads the setting {key}. {advice}")
 
 
@@ -120,7 +123,9 @@ def locate(target: Any, key: str = "_target_") -> Any:
     try:
         return pkgutil.resolve_name(target)
     except (ImportError, ValueError, AttributeError, TypeError) as cause:
-        raise InputError(f"Cannot import {target}, which {key} names: {cause}. Code of your own needs --plugin.") from None
+        raise InputError(
+            f"Cannot import {target}, which {key} names: {cause}. Code of your own needs --plugin."
+        ) from None
 
 
 class Schema:
@@ -130,8 +135,13 @@ class Schema:
         self.is_variable = is_variable
 
     def check_job(self, settings: dict[str, Any]) -> None:
-        self._check_arguments(settings, Evaluation if "checkpoint" in settings else Training, "", skipped=("data", "model"))
+        self._check_arguments(
+            settings, Evaluation if "checkpoint" in settings else Training, "", skipped=("data", "model")
+        )
         self.check_data(settings.get("data"))
+        metrics = _METRICS.get(settings["task"], ["ap"])
+        if "checkpoint" not in settings and settings["metric"] not in (*metrics, "accuracy"):  # which is the default
+            raise InputError(f"For this task, metric must be {' or '.join(metrics)}, not {settings['metric']}.")
         crop = (settings.get("data") or {}).get("crop")
         if crop is not None and not self.is_variable("data.crop"):
             raise InputError("Nothing reads the setting data.crop in this job. The image classifiers' training does.")
@@ -158,7 +168,9 @@ class Schema:
             for name, item in value.items() if isinstance(value, dict) else enumerate(value):
                 self._descend(item, f"{key}.{name}")
 
-    def _check_arguments(self, section: dict[str, Any], target: Any, prefix: str, skipped: Collection[str] = ()) -> None:
+    def _check_arguments(
+        self, section: dict[str, Any], target: Any, prefix: str, skipped: Collection[str] = ()
+    ) -> None:
         try:
             parameters = parameters_of(target)
         except (TypeError, ValueError):  # it is written in C
@@ -173,7 +185,9 @@ class Schema:
             if name not in named:
                 # A target is called with its whole section, so only other sections can hold variables.
                 if not (takes_any or ("_target_" not in section and self.is_variable(key))):
-                    raise no_such_setting(key, [*named, *skipped, *(n for n in section if self.is_variable(f"{prefix}{n}"))])
+                    raise no_such_setting(
+                        key, [*named, *skipped, *(n for n in section if self.is_variable(f"{prefix}{n}"))]
+                    )
                 continue
             limits = _RANGES.get(f"{getattr(target, '__name__', '')}.{name}", _RANGES.get(name))
             annotation = named[name].annotation
@@ -212,7 +226,7 @@ class Schema:
         if origin is Literal and value in inner and not isinstance(value, bool):
             return value
         if kind in _NODES and _is_plain(value):
-            converted = value if type(value) is kind else _NODES[kind](value).value()
+            converted = value if type(value) is kind else OmegaConf.create([_NODES[kind](value)])[0]
             if kind in (int, float):
                 _check_range(converted, key, limits)
             # 3 stays 3 where a float is asked for, since a run is known by the hash of its settings.

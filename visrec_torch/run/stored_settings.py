@@ -29,4 +29,6 @@ def as_released(settings: dict[str, Any]) -> dict[str, Any]:
     for old, new in _RENAMED.items():
         if data.get("_target_") == new:  # and these had no subject
             data = {key: value for key, value in data.items() if (key, value) != ("subject", None)} | {"_target_": old}
+    if settings.get("load", {}).get("longest", 0) is None:  # which `evaluate` has gained
+        settings = settings | {"load": {key: value for key, value in settings["load"].items() if key != "longest"}}
     return spelt(settings) | {"data": data}

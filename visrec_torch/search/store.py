@@ -71,7 +71,9 @@ def open_index(folder: str | os.PathLike[str], create: bool = False) -> Iterator
                 raise InputError(f"{path} is not an index of visrec_torch's.")
             if version > FORMAT_VERSION:
                 raise InputError(f"{path} has the newer format {version}. Upgrade visrec_torch.")
-            database.executescript("PRAGMA trusted_schema = OFF; PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL;")
+            database.executescript(
+                "PRAGMA trusted_schema = OFF; PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL;"
+            )
             database.row_factory = sqlite3.Row
             yield database
     except sqlite3.Error as error:

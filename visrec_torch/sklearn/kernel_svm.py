@@ -112,10 +112,10 @@ class KernelSVM(ClassifierMixin, BaseEstimator):
 
     def _matrix(self, data: Training, gamma: float) -> KernelMatrix:
         kernel = self._make_kernel(gamma)
-        if self._module_gamma not in (None, gamma) and data.points is not None:
-            # In our own kernels γ comes after the comparisons. In a user's it may be anywhere.
-            if not type(kernel).__module__.startswith("visrec_torch."):
-                return KernelMatrix(kernel, compare_within(kernel, data.points))
+        # In our own kernels γ comes after the comparisons. In a user's it may be anywhere.
+        ours = type(kernel).__module__.startswith("visrec_torch.")
+        if not ours and self._module_gamma not in (None, gamma) and data.points is not None:
+            return KernelMatrix(kernel, compare_within(kernel, data.points))
         return KernelMatrix(kernel, data.comparisons)
 
     def _make_kernel(self, gamma: float) -> Any:
@@ -168,7 +168,9 @@ class KernelSVM(ClassifierMixin, BaseEstimator):
         As in scikit-learn's `SVC`, and unlike its `LinearSVC`, "balanced" counts rows and not their sample weights.
         """
         rows = [
-            counts * data.weights * inputs.weigh_classes(self.class_weight, data.classes, data.labels, counts)[data.labels]
+            counts
+            * data.weights
+            * inputs.weigh_classes(self.class_weight, data.classes, data.labels, counts)[data.labels]
             for counts in uses
         ]
         return inputs.to_tensor(np.stack(rows), data.problems.device)

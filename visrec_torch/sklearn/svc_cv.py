@@ -95,7 +95,9 @@ class SVCCV(KernelSVM):
         for name in self._get_param_names():
             setattr(self, name, given[name])
 
-    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}  # as `GridSearchCV` hands them to its splitter
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {
+        "groups": True
+    }  # as `GridSearchCV` hands them to its splitter
     Cs: Any
     gammas: Any
     cv: Any

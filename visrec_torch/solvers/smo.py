@@ -1,9 +1,28 @@
 """The fused inner loop of the dual solver, behind one function for every device."""
 
-from importlib.util import find_spec
-
 import torch
 from torch import Tensor
+
+from visrec_torch.progress import say
+
+_triton_works = True
+
+
+def _ran_on_gpu(arguments: list[Tensor]) -> bool:
+    """Triton may be missing, as on Windows, or lack the C compiler that it needs. Then the CPU takes these steps."""
+    global _triton_works
+    if _triton_works:
+        try:
+            from visrec_torch.solvers import smo_triton
+
+            with torch.cuda.device(arguments[0].device):
+                smo_triton.run(*arguments)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # it has many kinds, all raised before the kernel starts
+            _triton_works, cause = False, str(error).partition("\n")[0]
+            say(f"Triton cannot run here ({cause}), so the SVM's inner loop runs on the CPU.")
+    return _triton_works
 
 
 def run_smo(
@@ -33,12 +52,7 @@ def run_smo(
     device = grams.device
     beta, residual, steps = beta.clone(), residual.to(grams.dtype, copy=True), max_steps.clone()
     arguments = [t.contiguous() for t in (grams, which, members, beta, residual, lower, upper, tolerance, steps)]
-    if device.type == "cuda" and find_spec("triton"):
-        from visrec_torch.solvers import smo_triton
-
-        with torch.cuda.device(device):
-            smo_triton.run(*arguments)
-    else:
+    if not (device.type == "cuda" and _ran_on_gpu(arguments)):
         from visrec_torch.solvers import smo_numba
 
         arguments = [tensor.cpu() for tensor in arguments]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from safetensors.torch import save as serialise
 from torch import Tensor, nn
 
 from visrec_torch.data.depth import FULL_RANGE, WHITE, range_of
+from visrec_torch.data.fingerprints import Training
 from visrec_torch.detection import BoxFinder, PartDetector
 from visrec_torch.detection.finder import USUAL_SIDE
 from visrec_torch.errors import InputError
@@ -20,21 +22,43 @@ from visrec_torch.model_names import find_model, is_pretrained
 from visrec_torch.storage.registry import build, describe
 from visrec_torch.storage.release5 import read_release5
 
-FORMAT_VERSION = 2  # which adds `pixel_range`. A model with the full range is still written as 1
+FORMAT_VERSION = 2  # which adds `checksum`, `pixel_range`, `training`, and arguments of the detectors
+_DIGESTS, _LOOKS = "training/digests", "training/looks"  # no module's tensor has a slash in its name
 
 
 def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
     """Write a module that is built from registered classes."""
     tensors: dict[str, Tensor] = dict(model.state_dict())
-    metadata = {"format_version": "1", "model": json.dumps(describe(model, tensors))}
-    if range_of(model) != FULL_RANGE:
-        metadata |= {"format_version": "2", "pixel_range": json.dumps(range_of(model))}
+    metadata = {"format_version": str(FORMAT_VERSION), "model": json.dumps(describe(model, tensors))}
+    metadata["pixel_range"] = json.dumps(range_of(model))
+    if isinstance(training := getattr(model, "trained_on", None), Training):
+        tensors |= {_DIGESTS: training.digests, _LOOKS: training.looks}
+        metadata["training"] = json.dumps(training.protocol)
     # Copies, because the format refuses views and tensors that share memory.
     copies = {
         name: t.detach().to("cpu", copy=True, memory_format=torch.contiguous_format) for name, t in tensors.items()
     }
     with replacing(path) as temporary:
-        temporary.write_bytes(serialise(copies, metadata))
+        temporary.write_bytes(serialise(copies, metadata | {"checksum": _checksum(metadata["model"], copies)}))
+
+
+def _checksum(description: str, tensors: dict[str, Tensor]) -> str:
+    """A CRC-32 of the description and of the tensors' bytes, in the order of their names."""
+    total = zlib.crc32(description.encode())
+    for _, tensor in sorted(tensors.items()):
+        total = zlib.crc32(tensor.flatten().view(torch.uint8).numpy().data, total) if tensor.numel() else total
+    return f"{total:08x}"
+
+
+def _check_content(path: Path, metadata: dict[str, str], tensors: dict[str, Tensor]) -> None:
+    """Format 1 has no checksum. An unfinished download or copy still shows in it, as a long tail of zeros."""
+    if "checksum" in metadata:
+        if metadata["checksum"] != _checksum(metadata["model"], tensors):
+            raise ValueError("its checksum is wrong")
+        return
+    content = path.read_bytes()
+    if len(content) - len(content.rstrip(b"\0")) > max(1024, len(content) // 3):
+        raise ValueError("it ends in nothing but zeros")
 
 
 def load(
@@ -82,9 +106,13 @@ def _read(path: Path) -> nn.Module:
             if int(metadata["format_version"]) > FORMAT_VERSION:
                 raise InputError(f"it has the newer format {metadata['format_version']}. Upgrade visrec_torch.")
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        _check_content(path, metadata, tensors)
         model = build(json.loads(metadata["model"]), tensors)
         model.load_state_dict({name: tensors[name] for name in model.state_dict()})
         _with_range(model, json.loads(metadata["pixel_range"]) if "pixel_range" in metadata else FULL_RANGE)
+        if "training" in metadata:
+            training = Training(tensors[_DIGESTS], tensors[_LOOKS], dict(json.loads(metadata["training"])))
+            model.trained_on = training  # type: ignore[assignment]
     except InputError as error:
         raise InputError(f"Cannot load {path}: {error}") from None
     except (

@@ -10,6 +10,7 @@ from torch import Tensor
 from visrec_torch import processes
 from visrec_torch.data.dataset import Dataset
 from visrec_torch.data.examples import Examples, Pool
+from visrec_torch.data.fingerprints import Training
 from visrec_torch.data.folds import assign_folds
 from visrec_torch.errors import InputError
 from visrec_torch.metrics import classification_metrics
@@ -60,9 +61,9 @@ class ClassificationTask(RoundTask):
                 f"{dataset.name} is too small: with its test part set aside, fewer than two classes are left."
             )
 
-    @property
-    def trained_digests(self) -> list[str]:
-        return [self.dataset.digests[row] for row in self.trainings.any(0).nonzero()[:, 0].tolist()]
+    def training_record(self) -> Training:
+        rows = self.trainings.any(0).nonzero()[:, 0].tolist()
+        return Training.of([(self.dataset.digests[row], self.dataset.items[row]) for row in rows])
 
     def on_train_start(self) -> None:
         self.extracted = extract(self.recipe, self.dataset, self.device)
@@ -89,7 +90,9 @@ class ClassificationTask(RoundTask):
         for method in self.recipe.methods:
             fitted = fold.fit(method)
             result["scores"][method] = fold.score(method, rows.to(self.device)).cpu()
-            result["metrics"][f"validation_accuracy/{method}"] = fitted.validation
+            result["metrics"][f"validation_accuracy/{method}"] = fitted.details.get("accuracy", fitted.validation)
+            if "balanced_accuracy" in fitted.details:
+                result["metrics"][f"validation_balanced_accuracy/{method}"] = fitted.details["balanced_accuracy"]
             if "support_share" in fitted.details:
                 result["metrics"][f"support_share/{method}"] = fitted.details["support_share"]
         for name, study in self.recipe.studies.items():
@@ -122,11 +125,18 @@ class ClassificationTask(RoundTask):
         scores = {method: torch.cat([result["scores"][method] for result in results]) for method in methods}
         sizes = [len(result["rows"]) for result in results]
         means = {key: fmean((result["metrics"][key] for result in results), sizes) for key in results[0]["metrics"]}
-        kept = self.recipe.keep or max(methods, key=lambda method: means[f"validation_accuracy/{method}"])
+        balanced = all(getattr(method.learner, "balanced", False) for method in methods.values())
+        merit = "validation_balanced_accuracy" if balanced else "validation_accuracy"
+        kept = self.recipe.keep or max(
+            methods, key=lambda method: means.get(f"{merit}/{method}", means[f"validation_accuracy/{method}"])
+        )
 
         metrics = classification_metrics(scores[kept], dataset.labels[rows], dataset.classes)
-        validation = means[f"validation_accuracy/{kept}"]
-        metrics |= {"validation_accuracy": validation, "validation_error": 1 - validation}
+        for prefix in ("validation", "validation_balanced"):
+            if (validation := means.get(f"{prefix}_accuracy/{kept}")) is not None:
+                metrics |= {f"{prefix}_accuracy": validation, f"{prefix}_error": 1 - validation}
+        if missed := [name for name in dataset.classes if metrics.get(f"class_error/{name}") == 1]:
+            self.warning = f"Not learnt, and never recognised in the test: {', '.join(missed)}. Add more examples."
         for method in methods:
             metrics |= classification_metrics(scores[method], dataset.labels[rows], dataset.classes, method)
         details = {

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from visrec_torch.classifiers import ImageClassifier, VectorClassifier
 from visrec_torch.data.dataset import Dataset
 from visrec_torch.data.depth import range_of
+from visrec_torch.data.fingerprints import Source
 from visrec_torch.data.footage import Footage
 from visrec_torch.data.formats.libsvm import check_width
 from visrec_torch.data.scenes import SceneSet
@@ -21,16 +22,16 @@ from visrec_torch.tasks.extraction import framed_batches
 from visrec_torch.tasks.footage import FootageOutcome, measure_on_footage
 from visrec_torch.tasks.measuring import DetectionOutcome, measure_detector, measure_viewpoints
 from visrec_torch.tasks.outcome import Outcome
-from visrec_torch.tasks.subspaces import SubspaceOutcome, measure_subspaces
+from visrec_torch.tasks.subspaces import SubspaceOutcome, measure_subspaces, rows_of
 
 AnyOutcome = Outcome | DetectionOutcome | FootageOutcome | SubspaceOutcome
 
 
 @torch.no_grad()
 def evaluate(
-    model: nn.Module, dataset: Dataset | SceneSet | Footage, device: torch.device
-) -> tuple[AnyOutcome, list[str]]:
-    """Test on the set's own test examples or, if it names none, on all. Also gives those examples' digests.
+    model: nn.Module, dataset: Dataset | SceneSet | Footage, device: torch.device, protocol: dict[str, float]
+) -> tuple[AnyOutcome, list[Source]]:
+    """Test on the set's own test examples or, if it names none, on all. Also gives those examples.
 
     Classes are matched by name.
     """
@@ -40,7 +41,8 @@ def evaluate(
     else:
         dataset.pixel_range = range_of(model)
     if isinstance(model, RobustPCA) and not isinstance(dataset, SceneSet):
-        return measure_subspaces(model.to(device), dataset), []
+        tested = [] if isinstance(dataset, Footage) else _sources(dataset, rows_of(dataset, model.classes, True))
+        return measure_subspaces(model.to(device), dataset, protocol), tested
     if isinstance(model, BoxFinder) and isinstance(dataset, Footage):
         if dataset.labels is None or len(model.classes) > 1:
             raise InputError("Testing on a video takes a detector of one class, and a MOT file as data.labels.")
@@ -51,14 +53,18 @@ def evaluate(
             raise InputError(f"{dataset.name} has no box of a class that the model knows: {', '.join(model.classes)}.")
         dataset = dataset.select(known)
         scenes = dataset.test or dataset.train
-        digests = [scene.digest for scene in scenes]
+        tested = [(scene.digest, scene.source) for scene in scenes]
         if isinstance(model, PartDetector) and model.viewpoints:
-            return measure_viewpoints(model.to(device), dataset, scenes), digests
-        return measure_detector(model.to(device), dataset, scenes), digests
+            return measure_viewpoints(model.to(device), dataset, scenes), tested
+        return measure_detector(model.to(device), dataset, scenes), tested
     if not (isinstance(model, ImageClassifier | VectorClassifier) and isinstance(dataset, Dataset)):
         raise InputError(f"The checkpoint holds a {type(model).__name__}, and not a whole classifier or detector.")
     outcome = _classify(model, dataset, device)
-    return outcome, [dataset.digests[row] for row in outcome.rows.tolist()]
+    return outcome, _sources(dataset, outcome.rows.tolist())
+
+
+def _sources(dataset: Dataset, rows: list[int]) -> list[Source]:
+    return [(dataset.digests[row], dataset.items[row]) for row in rows]
 
 
 def _classify(model: ImageClassifier | VectorClassifier, dataset: Dataset, device: torch.device) -> Outcome:

@@ -15,8 +15,9 @@ from visrec_torch.data.images import in_threads
 from visrec_torch.errors import InputError
 from visrec_torch.features import Frame, Mirror
 from visrec_torch.progress import track
-from visrec_torch.tasks.feature_cache import FeatureCache, trim
+from visrec_torch.tasks.feature_cache import FeatureCache, Item, trim
 from visrec_torch.tasks.recipe import Change, Recipe
+from visrec_torch.tensors import large_empty, within_memory
 
 _BATCH = 128
 
@@ -55,8 +56,8 @@ def extract(recipe: Recipe, dataset: Dataset, device: torch.device) -> Extracted
     else:
         values = _of_images(recipe, recipe.frame, used, dataset, needed, device)
     for name, value in values.items():
-        if isinstance(value, Tensor) and not value.sum().isfinite():
-            bad = int(source[value.flatten(1).sum(1).isfinite().byte().argmin()])
+        if isinstance(value, Tensor) and not torch.stack(value.aminmax()).isfinite().all():
+            bad = int(source[value.flatten(1).isfinite().all(1).byte().argmin()])
             raise InputError(f"The feature {name} is NaN or infinite for {dataset.label_of(bad)}.")
     return Extracted({name: Pool(values[name_of[module]]) for name, module in wanted.items()}, source, variant)
 
@@ -83,10 +84,20 @@ def _of_images(
     changes: list[Change] = [nn.Identity(), *recipe.changes]
 
     def describe(own: list[int]) -> dict[tuple[str, int], dict[int, Any]]:
-        known = {
-            key: {row: caches[key].get(dataset.digests[row]) if key in caches else None for row in own if row in rows}
-            for key, rows in items.items()
-        }
+        known = {key: dict.fromkeys(row for row in own if row in rows) for key, rows in items.items()}
+        spare: dict[tuple[str, int], list[Tensor]] = {}
+
+        def hold(key: tuple[str, int], row: int, item: Item | None) -> None:
+            if recipe.half and isinstance(item, Tensor) and item.is_floating_point():
+                # In one block, which goes back to the system when it is freed. Many small ones would not.
+                if key not in spare:
+                    spare[key] = list(large_empty([len(known[key]), *item.shape], torch.float16, device))
+                item = spare[key].pop().copy_(item)
+            known[key][row] = item
+
+        for key, cache in caches.items():
+            for row in known[key]:
+                hold(key, row, cache.get(dataset.digests[row]))
         missing = sorted({row for found in known.values() for row, item in found.items() if item is None})
         for rows, images in framed_batches(dataset, missing, frame, device, "Features"):
             for variant, change in enumerate(changes):
@@ -96,8 +107,8 @@ def _of_images(
                     zip(union, change([images[rows.index(row)] for row in union]) if union else (), strict=True)
                 )
                 for name, some in wanted.items():
-                    for row, item in zip(some, used[name]([changed[row] for row in some]) if some else (), strict=True):
-                        known[name, variant][row] = item
+                    for row, item in zip(some, within_memory(used[name], [changed[row] for row in some]), strict=True):
+                        hold((name, variant), row, item)
                         if (name, variant) in caches:
                             caches[name, variant].put(dataset.digests[row], item)
         return known

@@ -7,9 +7,22 @@ import torch
 from torch import Tensor, nn
 
 from visrec_torch.data.dataset import Dataset
-from visrec_torch.data.examples import Examples, Fitted, Pool, select
+from visrec_torch.data.examples import Examples, Fitted, Pool, select, widened
+from visrec_torch.errors import InputError
 from visrec_torch.tasks.extraction import Extracted
 from visrec_torch.tasks.recipe import Recipe
+
+
+def _side_by_side(parts: list[Pool]) -> Pool:
+    """A part that is a tensor of its own then becomes a view of the result, so that it is held only once."""
+    tensors = [part.values for part in parts if isinstance(part.values, Tensor)]
+    if len(tensors) < len(parts):
+        raise InputError("A method with several features needs a vector from each. Add a vocabulary to the keypoints.")
+    joined = torch.cat(tensors, 1)
+    for part, tensor, view in zip(parts, tensors, joined.split([t.shape[1] for t in tensors], 1), strict=True):
+        if tensor.is_contiguous() and tensor.dtype == joined.dtype:
+            part.values = view
+    return Pool(joined)
 
 
 @dataclass
@@ -29,11 +42,10 @@ class Encoded:
         if names not in pools:
             raw = self.extracted.pools[names[0]]
             if len(names) > 1:
-                parts = [self.pool([name]).values for name in names]
-                pools[names] = Pool(torch.cat([part for part in parts if isinstance(part, Tensor)], 1))
+                pools[names] = _side_by_side([self.pool([name]) for name in names])
             elif learner := self.recipe.features[names[0]].learn:
                 self.learnt[names[0]] = module = learner.fit(replace(self.examples, pool=raw)).module
-                pools[names] = Pool(module(raw.values))
+                pools[names] = Pool(module(widened(raw.values) if isinstance(raw.values, Tensor) else raw.values))
             else:
                 pools[names] = raw
         return pools[names]

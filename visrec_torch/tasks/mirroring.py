@@ -80,7 +80,6 @@ def classes_to_mirror(
     def is_harmed(name: str) -> bool:
         # AP from n objects is uncertain by about 0.5 / √n. A look-alike costs up to 0.5.
         chance = max(0.15, 0.6 / math.sqrt(int(plain.precision[name].objects)))
-        print("PROBE", name, plain.metrics[f"ap/{name}"], mirrored.metrics[f"ap/{name}"], chance)
         return plain.metrics[f"ap/{name}"] - mirrored.metrics[f"ap/{name}"] > chance
 
     return [name for name in classes if not (name in plain.precision and is_harmed(name))]

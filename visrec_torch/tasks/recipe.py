@@ -44,6 +44,7 @@ class Recipe:
         mirror: train on mirror images too, and average the two scores of a test image.
         copies: further changes to the training images, each of which adds a copy of them all.
         cache: keep extracted features on disk. Those of `copies` are random, and never kept.
+        half: hold features that need no training as float16, in half the memory. They must be of moderate size.
         feature_folds: the most times that features are learnt. Beyond it, neighbouring folds share features that
             are learnt on the examples which none of them tests.
         keep: the method to save. Without it, the one that validates best.
@@ -55,6 +56,7 @@ class Recipe:
     mirror: bool = False
     copies: Sequence[Change] = ()
     cache: bool = False
+    half: bool = False
     folds: int = 5
     feature_folds: int = 10
     keep: str | None = None

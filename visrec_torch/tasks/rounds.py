@@ -18,6 +18,7 @@ from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
 from visrec_torch import processes
+from visrec_torch.data.fingerprints import Training
 from visrec_torch.errors import InputError, signals_restored
 from visrec_torch.files import replacing
 from visrec_torch.progress import meter, say
@@ -62,6 +63,10 @@ class RoundTask(LightningModule):
         super().__init__()
         self.automatic_optimization = False
         self.finished: list[dict[str, Any]] = []
+
+    def training_record(self) -> Training:
+        """What the model remembers of this task, for a later evaluation."""
+        return Training.of([])
 
     def run_round(self, number: int) -> dict[str, Any]:
         """Return tensors and plain values. Those under "metrics" go to the trainer's loggers."""

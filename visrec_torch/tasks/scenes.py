@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
+from visrec_torch.data.fingerprints import Training
 from visrec_torch.data.scenes import Scene, SceneSet, split_scenes
 from visrec_torch.detection.designs import usable_boxes
 from visrec_torch.detection.finder import frame_scale
@@ -17,7 +18,7 @@ _LEAST_AP = 0.05  # on the validation images, below which a class has not been l
 
 
 class SceneTask(RoundTask):
-    """Training from boxes. A fifth of the training images validate, which chooses mirroring, suppression and thresholds."""
+    """Training from boxes. A fifth of the training images validate: they choose mirroring, overlap and thresholds."""
 
     outcome: DetectionOutcome
 
@@ -74,8 +75,9 @@ class SceneTask(RoundTask):
         if unlearnt and len(unlearnt) == len(aps):
             self.failure = f"Nothing was learnt: next to no object is found in the validation images. {advice}"
         elif unlearnt:
-            self.warning = f"Not learnt, and hardly ever found in the validation images: {', '.join(unlearnt)}. {advice}"
+            self.warning = (
+                f"Not learnt, and hardly ever found in the validation images: {', '.join(unlearnt)}. {advice}"
+            )
 
-    @property
-    def trained_digests(self) -> list[str]:
-        return [scene.digest for scene in self.seen]
+    def training_record(self) -> Training:
+        return Training.of([(scene.digest, scene.source) for scene in self.seen])

@@ -1,6 +1,5 @@
 """The rounds of self-training."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -36,7 +35,6 @@ class SelfTrainingTask(RoundTask):
     """
 
     outcome: FootageOutcome
-    trained_digests: Sequence[str] = ()
 
     def __init__(self, design: SelfTraining, dataset: Footage, seed: int) -> None:
         super().__init__()
@@ -83,7 +81,11 @@ class SelfTrainingTask(RoundTask):
         self.learners = {}
         for key in ("", "/unverified")[: 1 + (self.dataset.labels is not None)]:
             learner = self.learners[key] = Examples(
-                design.banks(proposed, [name])[0], [name], int(design.megabytes * 2**20), design.C, design.positive_weight
+                design.banks(proposed, [name])[0],
+                [name],
+                int(design.megabytes * 2**20),
+                design.C,
+                design.positive_weight,
             )
             if self.stored:
                 state, positives, negatives = self.stored["learners"][key]

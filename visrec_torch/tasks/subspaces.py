@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from visrec_torch.data.dataset import Dataset
+from visrec_torch.data.fingerprints import Training
 from visrec_torch.data.footage import Footage, spread_over
 from visrec_torch.data.images import in_threads
 from visrec_torch.errors import InputError, check_positive
@@ -37,27 +38,36 @@ class SubspaceDesign:
         if not (0 <= self.occlusion < 1 and 0 <= self.lighting <= 1 / 3):
             raise InputError("occlusion must be from 0 to under 1, and lighting from 0 to 1/3.")
 
-    def views(self, dataset: Dataset | Footage, name: str, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        """A class's true images `[N, size, size]`, and the ones that are seen."""
+    def views(
+        self, dataset: Dataset | Footage, name: str, generator: torch.Generator, testing: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """A class's true images `[N, size, size]`, and the ones that are seen. `testing` takes the test part."""
 
         def small(image: Tensor) -> Tensor:
             return grey_thumbnails([image], self.size, self.size)[0]
 
         if isinstance(dataset, Footage):
-            numbers = spread_over(dataset.train, max(50, min(400, -(-len(dataset.train) // 8))))
+            span = dataset.test if testing else dataset.train
+            numbers = spread_over(span, max(50, min(400, -(-len(span) // 8))))
             frames = torch.stack([small(image) for _, image in dataset.frames(numbers)])
             slopes = self.lighting * (2 * torch.rand(3, len(frames), 1, 1, generator=generator) - 1)
             ramp = torch.linspace(-1, 1, self.size)
             light = 1 + slopes[0] + slopes[1] * ramp + slopes[2] * ramp[:, None]
             truth, seen = frames.median(0).values * light, frames * light
         else:
-            rows = [row for row, target in enumerate(dataset.targets) if target == name]
+            rows = rows_of(dataset, [name], testing)
             truth = seen = torch.stack(list(in_threads(lambda row: small(dataset.load(row)), rows)))
         side = round(self.size * self.occlusion**0.5)
         places = torch.arange(self.size) - torch.randint(self.size - side + 1, (2, len(seen), 1), generator=generator)
         rows_in, columns_in = (places >= 0) & (places < side)
         greys = 255 * torch.rand(len(seen), 1, 1, generator=generator)
         return truth, torch.where(rows_in[:, :, None] & columns_in[:, None], greys, seen)
+
+
+def rows_of(dataset: Dataset, classes: Sequence[str], testing: bool) -> list[int]:
+    """Training takes all the images of these classes, and `testing` the set's own test part, if it has one."""
+    tested = dataset.test.tolist() if testing and dataset.test is not None else [True] * len(dataset)
+    return [row for row, target in enumerate(dataset.targets) if tested[row] and target in classes]
 
 
 @dataclass
@@ -109,28 +119,32 @@ def _classes(dataset: Dataset | Footage) -> list[str]:
     return ["scene"] if isinstance(dataset, Footage) else dataset.classes
 
 
+CORRUPTION = ("occlusion", "lighting")
 _TENSORS = ("mean", "basis", "variances", "spread")
 
 
-def measure_subspaces(model: RobustPCA, dataset: Dataset | Footage) -> SubspaceOutcome:
-    """A saved model, on its classes' images with new occluders."""
-    design, results = SubspaceDesign(size=model.mean.shape[1]), []
+def measure_subspaces(model: RobustPCA, dataset: Dataset | Footage, protocol: dict[str, float]) -> SubspaceOutcome:
+    """A saved model on its classes' test images, with new occluders. `protocol` has the corruption it trained with."""
+    corruption: dict[str, Any] = {key: protocol[key] for key in CORRUPTION if key in protocol}
+    design, results = SubspaceDesign(size=model.mean.shape[1], **corruption), []
     generator = torch.Generator().manual_seed(2**32)  # no training run has this seed
     names = [name for name in model.classes if name in _classes(dataset)]
+    names = [name for name in names if isinstance(dataset, Footage) or rows_of(dataset, [name], True)]
     if not names:
         raise InputError(f"{dataset.name} has no class that the model knows: {', '.join(model.classes)}.")
     rows = [model.classes.index(name) for name in names]
     for name, row in zip(names, rows, strict=True):
         own = RobustPCA([name], *(getattr(model, key)[row : row + 1] for key in _TENSORS))
-        results.append(_compare(own, *(t.to(model.mean.device) for t in design.views(dataset, name, generator))))
-    return _outcome(dataset, RobustPCA(names, *(getattr(model, key)[rows] for key in _TENSORS)), results)
+        results.append(_compare(own, *(t.to(model.mean.device) for t in design.views(dataset, name, generator, True))))
+    outcome = _outcome(dataset, RobustPCA(names, *(getattr(model, key)[rows] for key in _TENSORS)), results)
+    outcome.protocol += f" A square covers {design.occlusion:.0%} of each image."
+    return outcome
 
 
 class SubspaceTask(RoundTask):
     """A round for each class. The robust fit sees only the covered images."""
 
     outcome: SubspaceOutcome
-    trained_digests: Sequence[str] = ()
 
     def __init__(self, design: SubspaceDesign, dataset: Dataset | Footage, seed: int) -> None:
         super().__init__()
@@ -140,6 +154,11 @@ class SubspaceTask(RoundTask):
             count = len(dataset.train) if isinstance(dataset, Footage) else list(dataset.targets).count(name)
             if count <= self.rank:
                 raise InputError(f"{name!r} has {count} images, too few for rank {self.rank}. Lower model.rank.")
+
+    def training_record(self) -> Training:
+        dataset, protocol = self.dataset, {key: getattr(self.design, key) for key in CORRUPTION}
+        sources = [] if isinstance(dataset, Footage) else list(zip(dataset.digests, dataset.items, strict=True))
+        return Training.of(sources, protocol)
 
     def run_round(self, number: int) -> dict[str, Any]:
         generator = torch.Generator().manual_seed(1000 * self.seed + number)

@@ -39,7 +39,6 @@ def choose_suppression(detector: BoxFinder, scenes: Sequence[Scene], rule: str) 
         trials = trials[:1]
         trials[0].add_found(detector, [], rule, crops)
     aps = [trial.metrics["ap"] - (_CLEAR_GAIN if number else 0) for number, trial in enumerate(trials)]
-    print("NMS", aps)
     best = aps.index(max(aps))
     detector.overlap_measure, detector.overlap = options[best]
     return trials[best]

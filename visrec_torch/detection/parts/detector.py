@@ -112,7 +112,9 @@ class PartDetector(BoxFinder):
             return torch.jit.annotate(list[dict[str, Tensor]], [])
         return self._in_maps(build_maps(batch, min(firsts), last, levels), firsts)
 
-    def _in_view(self, batch: Tensor, size: Tensor, tilt: float, angle: float, heights: HeightRange) -> list[dict[str, Tensor]]:
+    def _in_view(
+        self, batch: Tensor, size: Tensor, tilt: float, angle: float, heights: HeightRange
+    ) -> list[dict[str, Tensor]]:
         view = stretch(batch, tilt, angle)
         frame = torch.tensor([view.shape[3], view.shape[2]], device=view.device)
         found = self._in_images(view, min(self.levels, self.view_levels), heights)
