@@ -186,12 +186,15 @@ def _decoded(
         except InputError as error:
             yield path, error
 
+    def frames(group: Iterable[Any]) -> Iterator[tuple[Any, Tensor | InputError]]:
+        return chain.from_iterable(map(moving, group))
+
     def stills(group: Iterable[Any]) -> Iterator[tuple[Any, Tensor | InputError]]:
         # Reading ahead of a camera would hold its answers back.
         return in_threads(still, group, 2) if isinstance(items, list) else map(still, group)
 
     for videos, group in groupby(items, _is_video):
-        yield from chain.from_iterable(map(moving, group)) if videos else stills(group)
+        yield from (frames if videos else stills)(group)
 
 
 @torch.no_grad()

@@ -2,6 +2,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -10,8 +11,10 @@ from torchvision.ops import box_iou
 
 import visrec_torch
 from visrec_torch.data.video import read_frames, read_from
+from visrec_torch.files import locked
 from visrec_torch.search.appearances import appearances
 from visrec_torch.search.detecting import Detectors
+from visrec_torch.search.indexing import update_index
 from visrec_torch.search.store import open_index
 
 
@@ -149,3 +152,23 @@ def test_a_wrong_index_is_explained(library):
     assert "newer format 99" in library.index().output
     (library.folder / "index.sqlite").write_bytes(b"something else" * 99)
     assert "Cannot use the index" in library.index().output
+
+
+def test_an_index_in_a_read_only_folder_is_searched(library, monkeypatch):
+    library.index()
+    hits = library.search()
+    monkeypatch.setattr("os.access", lambda *_: False)  # permissions do not hold the administrator
+    with open_index(library.folder) as database:
+        assert database.execute("SELECT count(*) FROM files").fetchone()[0] == 3
+        assert [path.name for path in library.folder.iterdir()] == ["index.sqlite"]
+    assert library.search() == hits
+
+
+def test_a_second_command_waits_for_the_index(library):
+    sources = [str(library.model.output_dir)]
+    with ThreadPoolExecutor() as pool:
+        with locked(library.folder):
+            second = pool.submit(update_index, [library.media], library.folder, sources, print)
+            assert not wait([second], 0.5).done
+            assert not (library.folder / "index.sqlite").exists()
+        assert second.result().startswith("Indexed 3 files")

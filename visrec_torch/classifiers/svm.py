@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from visrec_torch.classifiers.rules import Rule
 from visrec_torch.kernels.matrix import KernelMatrix
@@ -12,6 +13,8 @@ from visrec_torch.kernels.vector import RBF, Laplacian, Linear
 from visrec_torch.solvers.dual import Solution
 from visrec_torch.sparse import SparseRows, sparse_product
 from visrec_torch.tensors import hold, inner_products, row_tiles, spans, take, tile_rows
+
+_RIDGE = 1e-3  # beside kernel values of up to 1
 
 
 def origin_for(kernel: Callable[[Tensor, Tensor], Tensor], points: Tensor) -> Tensor:
@@ -92,20 +95,24 @@ class SVM(nn.Module):
 
 
 def reduced(solution: Solution, matrix: KernelMatrix, most: int) -> Solution:
-    """The nearest machines, in the kernel's feature space, on the `most` weightiest support vectors (Burges 1996)."""
+    """Machines on the `most` weightiest support vectors, whose decisions on all the examples are nearest to these."""
     support, used = solution.coefficients.compact()
     if len(support) <= most:
         return solution
     coefficients = used.to_dense()
     kept = support[coefficients.square().sum(0).topk(most).indices].sort().values
-    products = sum(
-        matrix.block(kept, support[part]).double() @ coefficients[:, part].T for part in spans(len(support), 1024)
-    )
-    gram = matrix.block(kept, kept).double()
-    gram.diagonal().add_(1e-5)  # two of them may be equal
-    dense = coefficients.new_zeros(len(coefficients), len(matrix))
-    dense[:, kept] = torch.linalg.solve(gram, products).T
-    return replace(solution, coefficients=SparseRows.from_dense(dense))
+    # Least squares, with a ridge in the kernel's own norm. The last unknown is a change of the bias.
+    normal = F.pad(_RIDGE * matrix.block(kept, kept).double(), [0, 1, 0, 1])
+    normal.diagonal().add_(1e-6)  # two vectors may be equal
+    targets = normal.new_zeros(most + 1, len(coefficients))
+    for rows in spans(len(matrix), 512):
+        basis = F.pad(matrix.block(rows, kept).double(), [0, 1], value=1.0)
+        normal.addmm_(basis.T, basis)
+        targets.addmm_(basis.T, matrix.block(rows, support).double() @ coefficients.T)
+    solved = torch.linalg.solve(normal, targets).T
+    refitted = SparseRows.from_dense(solved[:, :-1])
+    refitted = replace(refitted, columns=kept[refitted.columns], width=len(matrix))
+    return replace(solution, coefficients=refitted, bias=solution.bias + solved[:, -1])
 
 
 def build_machines(
