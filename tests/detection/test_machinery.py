@@ -119,4 +119,4 @@ def test_mining_learns_the_same_in_a_small_budget():
             examples.fit()
         scores.append(examples.templates[0](probe).flatten())
     assert torch.corrcoef(torch.stack(scores))[0, 1] > 0.8
-    assert abs(scores[0].mean() - scores[1].mean()) < 0.3
+    assert examples.counts[0].sum() > 2 * capacity
