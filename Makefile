@@ -29,7 +29,7 @@ bench: .venv/installed | $(UV)
 
 gpu:
 	$(PYTHON) -c "import torch; torch.zeros(1, device='cuda')"
-	PYTHONPATH=.:$$PYTHONPATH $(PYTHON) -m pytest -q -m cuda --ignore=tests/run --ignore=tests/search --ignore=tests/test_docs.py
+	PYTHONPATH=.:$$PYTHONPATH $(PYTHON) -m pytest -q -m cuda --ignore=tests/run --ignore=tests/devices --ignore=tests/search --ignore=tests/test_docs.py
 	PYTHONPATH=.:$$PYTHONPATH $(PYTHON) benchmarks/gpu.py
 
 .venv/installed: pyproject.toml .python-version | $(UV)

@@ -32,15 +32,23 @@ print("agree")
 """
 
 FOR_HOPPER = """
-import triton
+import types, torch, triton
 from triton.backends.compiler import GPUTarget
-from visrec_torch.solvers.smo_triton import OPTIONS, smo_kernel
+from visrec_torch.solvers import smo_triton
 
-for real in ("*fp32", "*fp64"):
-    types = [real, "*i64", "*i64", "*fp64", real, "*fp64", "*fp64", "*fp64", "*i64", "i32", "i32", "constexpr"]
-    source = triton.compiler.ASTSource(smo_kernel, dict(zip(smo_kernel.arg_names, types)), {"BLOCK": 1024})
-    compiled = triton.compile(source, GPUTarget("cuda", 90, 32), OPTIONS)
-    assert compiled.asm["cubin"] and compiled.metadata.enable_fp_fusion
+# With a stub for the driver, `warmup` does all that a launch does but start the kernel. That includes what Triton
+# makes of the real arguments: a whole number that is 1, or a multiple of 16, gets a kernel of its own.
+triton.runtime.driver.set_active(types.SimpleNamespace(
+    get_current_target=lambda: GPUTarget("cuda", 90, 32), get_current_device=lambda: 0, get_current_stream=lambda _: 0
+))
+kernel, compiled = smo_triton.smo_kernel, []
+launch = kernel.run
+kernel.run = lambda *arguments, **options: compiled.append(launch(*arguments, **options | {"warmup": True}))
+for dtype, size in ((torch.float32, 1024), (torch.float64, 37), (torch.float32, 1)):
+    whole, doubles = torch.zeros(2, size, dtype=torch.int64), torch.zeros(2, size, dtype=torch.float64)
+    grams = torch.zeros(1, size, size, dtype=dtype)
+    smo_triton.run(grams, whole[:, 0], whole, doubles, doubles.to(dtype), doubles, doubles, doubles[:, 0], whole[:, 0])
+assert len(compiled) == 3 and all(one.asm["cubin"] and one.metadata.enable_fp_fusion for one in compiled)
 print("compiled")
 """
 

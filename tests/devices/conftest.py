@@ -1,23 +1,26 @@
-"""The GPU's paths on a stand-in, whose tensors compute on the CPU, claim to be on CUDA, and refuse to mix with others.
+"""A stand-in for a GPU, whose tensors compute on the CPU, claim to be on CUDA, and refuse to mix with others.
 
-It finds a tensor that is left behind, and runs the branches for a GPU. It says nothing of CUDA's own kernels.
+It finds a tensor that is left behind or an operator that CUDA lacks, and runs the branches for a GPU. It says nothing
+of the arithmetic of CUDA's own kernels.
 """
 
-from pathlib import Path
+import os
+import weakref
+from functools import cache
 
 import pytest
 import torch
-from sklearn.datasets import make_blobs
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-import visrec_torch
-from visrec_torch.features.resizing import resize
-from visrec_torch.sklearn import SVC, SVCCV, LinearSVC
-
-RELEASED = Path(__file__).parent / "released"
+# TorchScript's fused groups then run as plain operators. With 0, its slow interpreter runs their generated code.
+os.environ.setdefault("PYTORCH_TENSOREXPR_FALLBACK", "2")
 CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
 ANSWERS = {"device": CUDA, "is_cpu": False, "is_cuda": True}
+CPU_FORMS = {"_scaled_dot_product_flash_attention_for_cpu"}  # which torch chose by the real device
+FLOATS_ONLY = {"mm", "bmm", "mv", "dot", "addmm", "addmv", "baddbmm", "convolution", "_convolution", "segment_reduce"}
+FLOATS_ONLY |= {"_upsample_bilinear2d_aa", "upsample_bilinear2d", "max_pool2d_with_indices", "avg_pool2d", "im2col"}
 MAY_MIX = {"copy_", "expand_as", "view_as", "_has_compatible_shallow_copy_type"}
 
 
@@ -53,7 +56,54 @@ def check(name, arguments, options):
     return remote if name != "__getitem__" else isinstance(arguments[0], OnDevice)
 
 
+@cache
+def runs_on_cuda(operator):
+    return torch._C._dispatch_has_computed_kernel_for_dispatch_key(operator.name(), "CUDA")
+
+
+class Kernels(TorchDispatchMode):
+    """Holds each operator that would run on the GPU against what CUDA has, and counts launches and live bytes."""
+
+    def __init__(self):
+        super().__init__()
+        self.active, self.launches, self.live, self.peak, self.storages = True, 0, 0, 0, set()
+
+    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        result = operator(*arguments, **(options or {}))
+        if not self.active or operator.is_view:
+            return result
+        name = operator.overloadpacket.__name__.rstrip("_")
+        if torch.version.cuda and name not in CPU_FORMS and not runs_on_cuda(operator):
+            raise RuntimeError(f"CUDA has no kernel for {operator}.")
+        if name in FLOATS_ONLY and not arguments[0].is_floating_point():
+            raise RuntimeError(f"CUDA has no kernel for {operator} on {arguments[0].dtype}.")
+        self.launches += "empty" not in name
+        for tensor in result if isinstance(result, tuple | list) else [result]:
+            if isinstance(tensor, torch.Tensor) and tensor.layout == torch.strided:
+                self.hold(tensor.untyped_storage())
+        return result
+
+    def hold(self, storage):
+        if id(storage) not in self.storages:
+            self.storages.add(id(storage))
+            self.live += storage.nbytes()
+            self.peak = max(self.peak, self.live)
+            weakref.finalize(storage, self.release, id(storage), storage.nbytes())
+
+    def release(self, key, size):
+        self.storages.remove(key)
+        self.live -= size
+
+
 class StandIn(TorchFunctionMode):
+    def __enter__(self):
+        self.kernels = Kernels().__enter__()
+        return super().__enter__()
+
+    def __exit__(self, *error):
+        super().__exit__(*error)
+        self.kernels.__exit__(*error)
+
     def __torch_function__(self, function, types, arguments=(), options=None):
         name, options = function.__name__, dict(options or {})
         first = arguments[0] if arguments else None
@@ -71,6 +121,7 @@ class StandIn(TorchFunctionMode):
         else:
             remote = names_cuda(target)
             options |= {"device": CPU} if "device" in options else {}
+        self.kernels.active = remote
         result = first if name == "cuda" else function(*arguments, **options)
         if name in ("copy_", "expand_as", "view_as"):
             remote = isinstance(first, OnDevice)
@@ -82,70 +133,13 @@ class StandIn(TorchFunctionMode):
         return tree_map_only(torch.Tensor, lambda t: t if type(t) is kind else t.as_subclass(kind), result)
 
 
-@pytest.fixture(autouse=True)
-def _without_triton(monkeypatch):
+@pytest.fixture
+def stand_in(monkeypatch):
     monkeypatch.setattr("visrec_torch.solvers.smo._triton_works", False)
+    monkeypatch.setattr(torch.__future__, "_overwrite_module_params_on_conversion", True)
+    return StandIn
 
 
-@pytest.mark.parametrize("mistake", [torch.add, lambda there, here: here[there], lambda there, _: there.numpy()])
-def test_the_stand_in_refuses_what_cuda_refuses(mistake):
-    with StandIn(), pytest.raises((RuntimeError, TypeError), match="CUDA"):
-        mistake(torch.arange(3, device="cuda"), torch.arange(3))
-
-
-def test_resizing_gives_the_cpus_bytes():
-    for height, width, *size in [*torch.randint(1, 300, (150, 4)).tolist(), [40, 4000, 80, 9], [64, 64, 32, 64]]:
-        image = torch.randint(256, (2, height, width, 3), dtype=torch.uint8).permute(0, 3, 1, 2)
-        with StandIn():
-            found = resize(image.to(CUDA), *size).cpu()
-        assert torch.equal(found, resize(image, *size)), (height, width, size)
-
-
-@pytest.mark.parametrize("path", sorted(RELEASED.glob("*.safetensors")), ids=lambda path: path.stem)
-def test_a_model_gives_the_cpus_answers(path):
-    image = visrec_torch.read_image(RELEASED / "image.png")
-    model, inputs = (
-        visrec_torch.load(path),
-        torch.rand(2, 6) if path.stem == "svm" else torch.stack([image, image.flip(2)]),
-    )
-    if path.stem == "classify_pretrained":
-        pytest.skip("the stand-in moves buffers, and not parameters")
-    expected = model(inputs)
-    with StandIn():
-        found = tree_map_only(torch.Tensor, lambda tensor: tensor.cpu(), model.to(CUDA)(inputs.to(CUDA)))
-    torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
-
-
-@pytest.mark.parametrize(
-    "estimator",
-    [
-        SVC(probability=True),
-        SVC(cache_size=0.1),
-        SVCCV(Cs=[1, 10], kernel="linear"),
-        LinearSVC(loss="hinge"),
-        LinearSVC(penalty="l1"),
-        LinearSVC(multi_class="crammer_singer"),
-    ],
-    ids=repr,
-)
-def test_an_estimator_gives_the_cpus_answers(estimator, monkeypatch):
-    x, y = make_blobs(300, 5, cluster_std=3, random_state=0)
-    expected = estimator.set_params(device="cpu").fit(x / 5, y).predict(x / 5)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    with StandIn():
-        assert (estimator.set_params(device="cuda").fit(x / 5, y).predict(x / 5) == expected).mean() > 0.99
-
-
-@pytest.mark.parametrize("experiment", ["bag_of_keypoints", "coil_tournament", "dpm", "gender_svm", "hog_detector"])
-def test_training_gives_the_cpus_figure(experiment, sample_run, tmp_path, monkeypatch):
-    def run(task, *arguments, **options):
-        with torch.no_grad(), StandIn():
-            task.on_train_start()
-            for number in range(task.round_count):
-                task.finished.append(task.run_round(number))
-
-    expected = sample_run(experiment).metrics
-    monkeypatch.setattr("visrec_torch.tasks.rounds.RoundTask.run", run)
-    monkeypatch.setattr("visrec_torch.tasks.rounds.RoundTask.device", CUDA)
-    found, key = visrec_torch.train(experiment, output_dir=tmp_path).metrics, "ap" if "ap" in expected else "error"
-    assert found[key] == pytest.approx(expected[key], abs=0.05)
+@pytest.fixture
+def kernels():
+    return Kernels
