@@ -10,8 +10,10 @@ from timing import existing, run_cases
 
 import visrec_torch
 from visrec_torch.features import SIFT
+from visrec_torch.features.resizing import resize
 from visrec_torch.files import find_images
 from visrec_torch.metrics import AveragePrecision
+from visrec_torch.metrics.detection import match
 from visrec_torch.tasks.measuring import Measured, measure_viewpoints
 
 
@@ -79,5 +81,21 @@ def views(args):
     print({key: round(metrics[key], 3) for key in ("ap", "ap_plain", "ap/tilted", "ap_plain/tilted")})
 
 
+def enlarged(args):
+    """`person` on VOC's test photos as they are, and as a camera with eight times the pixels a side would take them."""
+    model, scenes = visrec_torch.load("person").to(args.device), trained.voc(args.data, "person").test
+    empty, peopled = [s for s in scenes if not s.names], [s for s in scenes if s.names]
+    for zoom in (1, 8):
+
+        def detect(scene, zoom=zoom):
+            image = resize(scene.load()[None], zoom * scene.size[1], zoom * scene.size[0])
+            return torch.tensor(visrec_torch.predict(model, image)[0].boxes).view(-1, 4) / zoom
+
+        false = [len(detect(scene)) for scene in empty]
+        found = torch.cat([match(detect(s), s.boxes, s.difficult)[1][~s.difficult] for s in peopled])
+        print(f"{zoom} times: {sum(false[:4])} false people in 4 photos, {sum(false)} in {len(false)}", end="; ")
+        print(f"recall {found.float().mean():.3f} of {len(found)}", flush=True)
+
+
 if __name__ == "__main__":
-    run_cases(__doc__, matches, pedestrians, parts, views)
+    run_cases(__doc__, matches, pedestrians, parts, views, enlarged)

@@ -9,6 +9,7 @@ import inputs
 from timing import command, existing, race, report, run_cases
 
 from visrec_torch.data.images import to_pil
+from visrec_torch.data.video import write_video
 
 HERE = Path(__file__).parent
 
@@ -42,5 +43,17 @@ def start(args):
     report("predict, one small image", ours, {"import torch": bare.seconds}, 1 / 1.2, interface="command")
 
 
+def streaming(args):
+    pictures, peaks = [to_pil(picture) for picture in inputs.pictures(args.seed, 10, 360, 640)], []
+    with tempfile.TemporaryDirectory() as folder:
+        for frames in (150, 1500):
+            write_video(Path(folder, "film.mp4"), ((n / 25, pictures[n % 10]) for n in range(frames)))
+            model = HERE.parent / "tests" / "released" / "hog_detector.safetensors"
+            peaks.append(
+                command("visrec", "predict", model, f"{folder}/film.mp4", "--json", "--draw", folder).megabytes
+            )
+    print(f"predict's peak on 150 and 1,500 frames: {peaks[0]:.0f} and {peaks[1]:.0f} MB", flush=True)
+
+
 if __name__ == "__main__":
-    run_cases(__doc__, start, classify, gender)
+    run_cases(__doc__, start, classify, gender, streaming)

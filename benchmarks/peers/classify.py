@@ -29,7 +29,8 @@ def moments(grey, side, step, grids):
     cells = [c.reshape(-1, 49) for n in grids for band in np.array_split(values, n) for c in np.array_split(band, n, 1)]
     sizes, axes = np.linalg.eigh([cell.T @ cell for cell in cells])
     matrices = axes * np.sqrt(sizes.clip(0) / sizes.sum(1, keepdims=True))[:, None] @ axes.mT
-    return matrices[:, *np.triu_indices(49)].ravel()
+    values = matrices[:, *np.triu_indices(49)].ravel()
+    return np.sign(values) * np.sqrt(np.abs(values))
 
 
 def describe(path):
@@ -45,18 +46,19 @@ def describe(path):
     return np.concatenate([weight * part / np.linalg.norm(part) for weight, part in parts])
 
 
-def fit(distances, rows):
+def fit(grams, rows):
     searches = []
-    for gamma in (0.25, 1):
-        gram = np.exp(-gamma * distances / distances.mean())
-        search = GridSearchCV(OneVsRestClassifier(SVC(kernel="precomputed")), {"estimator__C": [3, 30]}, cv=3)
+    for gram in grams:
+        search = GridSearchCV(svm, {"estimator__C": [3, 30]}, cv=3, scoring="balanced_accuracy")
         searches.append((search.fit(gram[np.ix_(rows, rows)], y[rows]), gram))
     return max(searches, key=lambda pair: pair[0].best_score_)
 
 
 paths = sorted(Path(sys.argv[1]).glob("*/*.jpg"))
 x, y = np.array([describe(path) for path in paths], np.float32), np.array([path.parent.name for path in paths])
-tables, right = [euclidean_distances(part, squared=True) for part in (x, x[:, -1677:])], 0
+svm, right = OneVsRestClassifier(SVC(kernel="precomputed", class_weight="balanced")), 0
+distances = euclidean_distances(x[:, -1677:], squared=True)
+tables = [[x @ x.T / x.var(0).sum()], [np.exp(-gamma * distances / distances.mean()) for gamma in (0.25, 1)]]
 for train, test in StratifiedKFold(shuffle=True, random_state=0).split(x, y):
     search, gram = max((fit(table, train) for table in tables), key=lambda pair: pair[0].best_score_)
     right += (search.predict(gram[np.ix_(test, train)]) == y[test]).sum()

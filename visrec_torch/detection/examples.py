@@ -16,7 +16,7 @@ from visrec_torch.detection.mining import MARGIN, mine
 from visrec_torch.detection.objects import clear_of_objects, framed_object, suited
 from visrec_torch.detection.peaks import peaks
 from visrec_torch.detection.pyramid import Pyramid, build_pyramid, scales_between
-from visrec_torch.detection.templates import Bank, LinearTemplate, Template
+from visrec_torch.detection.templates import Bank, LinearTemplate, QuadraticTemplate, Template
 
 _MOST_PIXELS = 2_000_000  # of a level that is mined
 _WAVE = 8  # scenes that are searched between two checks of the budget
@@ -46,6 +46,8 @@ class Examples:
         self.counts = [self.bank.boxes.new_zeros(0) for _ in widths]  # how many windows each negative stands for
         boxes = torch.tensor(self.bank.box_list, device="cpu")
         self.sizes, self.pad = boxes[:, 2:] - boxes[:, :2], max(24, padding_for(self.bank))
+        # From which a window is more likely an object than not. A single component's score never says that.
+        self.object_score = torch.inf if isinstance(self.templates[0], QuadraticTemplate) else 0.0
         self.capacity = max(16, self.budget // (2 * (sum(widths) + max(widths))))  # the one being fitted is copied
 
     def to(self, device: torch.device) -> None:
@@ -117,7 +119,7 @@ class Examples:
             images = in_threads(lambda row: scenes[row].load(), rows, 2)
             return [
                 self._search(
-                    *_varied(scenes[row], image, variety),
+                    *_varied(scenes[row], image, variety, self.object_score),
                     height(scenes[row]),
                     1_000_003 * seed + row,
                     share,
@@ -193,7 +195,7 @@ class Examples:
             self.negatives[number], self.counts[number] = negatives[hard[:room]], counts[hard[:room]]
 
 
-def _varied(scene: Scene, image: Tensor, variety: int) -> tuple[Scene, Tensor, float]:
+def _varied(scene: Scene, image: Tensor, variety: int, object_score: float) -> tuple[Scene, Tensor, float]:
     """A mirror image is as good as a new scene. So is an overturned one, where it holds no object.
 
     Overturning may make an object, as of an arrow that pointed down. So it also gives the most that a negative scores.
@@ -201,7 +203,7 @@ def _varied(scene: Scene, image: Tensor, variety: int) -> tuple[Scene, Tensor, f
     overturned = not scene.names and variety % 4 >= 2
     if overturned:
         image = image.mT if variety % 4 == 2 and max(scene.size) < 2 * min(scene.size) else image.flip(1)
-    ceiling = 0.0 if overturned else torch.inf
+    ceiling = object_score if overturned else torch.inf
     return (scene.mirrored(), image.flip(2), ceiling) if variety % 2 else (scene, image, ceiling)
 
 

@@ -16,7 +16,7 @@ from visrec_torch.tasks.validation import carry_thresholds, choose_suppression, 
 class DetectionTask(SceneTask):
     """A round on random negatives, then rounds of mining, and a last one that validates and tests.
 
-    The validation images also choose the method. Where there is a combiner, half of them fit it.
+    The validation images also choose the method. A combiner is fitted on half of them and judged on the others.
     """
 
     def __init__(self, design: Design, dataset: SceneSet, seed: int) -> None:
@@ -72,7 +72,8 @@ class DetectionTask(SceneTask):
         if number <= self.design.rounds:
             return {"metrics": self._mine_and_fit(self.fitting, number), "mirrored": self.mirrored}
         design, (teaching, judging), rated = self.design, self._teaching_and_judging(), Measured()
-        methods = design.methods([examples.bank for examples in self.examples], teaching, self.dataset.classes)
+        banks = [examples.bank for examples in self.examples]
+        methods = design.methods(banks, teaching, self.dataset.classes)
         if len(methods.scorers) > 1:
             rated.add_rates(methods, judging, design.false_rate, design.occlusion)
         rates = [sum(v for key, v in rated.metrics.items() if key.endswith(f"/{name}")) for name in methods.scorers]
@@ -80,10 +81,14 @@ class DetectionTask(SceneTask):
         detector = self._detector(methods.scorers[kept])
         validated = choose_suppression(detector, judging, self.dataset.rule)
         validated.set_thresholds(detector)
-        if design.refit:
+        if design.refit or judging is not self.validation:
             before = unseen_scores(detector, judging)
-            self._add_objects(self.validation)
-            self._mine_and_fit(self.seen, number)
+            if judging is not self.validation:  # the combiner that is saved learns from both halves
+                methods = design.methods(banks, self.validation, self.dataset.classes)
+                detector.scorer = methods.scorers[kept]
+            if design.refit:
+                self._add_objects(self.validation)
+                self._mine_and_fit(self.seen, number)
             detector.thresholds = carry_thresholds(detector.thresholds, before, unseen_scores(detector, judging))
         self.outcome = measure_detector(
             detector, self.dataset, self.test, methods, kept, design.false_rate, design.occlusion
