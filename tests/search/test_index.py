@@ -1,3 +1,4 @@
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -157,7 +158,7 @@ def test_a_wrong_index_is_explained(library):
 def test_an_index_in_a_read_only_folder_is_searched(library, monkeypatch):
     library.index()
     hits = library.search()
-    monkeypatch.setattr("os.access", lambda *_: False)  # permissions do not hold the administrator
+    monkeypatch.setattr("os.access", lambda path, mode: mode != os.W_OK)  # permissions do not hold the administrator
     with open_index(library.folder) as database:
         assert database.execute("SELECT count(*) FROM files").fetchone()[0] == 3
         assert [path.name for path in library.folder.iterdir()] == ["index.sqlite"]

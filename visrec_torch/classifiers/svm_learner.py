@@ -145,7 +145,8 @@ class SVMLearner:
 
         if linear or len(pool) > _LARGEST_TABLE:
             comparisons = compare_within(self.kernel, points)
-            return comparisons.tabulate() if len(points) <= _LARGEST_TABLE else comparisons, build
+            # A table pays only where the search reads all of it. The last fit makes its own.
+            return comparisons.tabulate() if len(points) <= self.search_limit else comparisons, build
         # A comparison depends on its two examples alone, so one table serves every fold and leaks nothing.
         table = examples.pool.table(self.kernel, lambda values: compare_within(self.kernel, values).tabulate())
         return table.subset(examples.rows), build
@@ -196,12 +197,12 @@ class SVMLearner:
             ]
             leads.append(lead / torch.cat(spreads, 1).clamp(min=1e-12))
         lead, shares = torch.stack(leads).float(), equal_shares(labels)
-        right = (lead > 0).float()
+        right, nearly = (lead > 0).float(), (lead * _SHARPNESS).sigmoid()
+        accuracy, balanced_accuracy = right.mean(2), right @ shares
         # Counting near misses in part steadies the choice. A lead in votes is too coarse to do more than break ties.
-        merit = right + (1e-4 if isinstance(rule, Pairwise) else 1.0) * (lead * _SHARPNESS).sigmoid()
-        return _Search(
-            right.mean(2), right @ shares, merit @ shares if self.balanced else merit.mean(2), torch.stack(offsets)
-        )
+        weight = 1e-4 if isinstance(rule, Pairwise) else 1.0
+        merit = balanced_accuracy + weight * nearly @ shares if self.balanced else accuracy + weight * nearly.mean(2)
+        return _Search(accuracy, balanced_accuracy, merit, torch.stack(offsets))
 
 
 def _shared_products(examples: Examples) -> tuple[Comparisons, _Build]:

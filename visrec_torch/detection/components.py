@@ -17,6 +17,7 @@ class Components(nn.Module):
         window, box: the whole window's height and width, and the object's box in it.
         places: `[components, P, 3]`, where each may be: levels down, and pixels along x and y from its usual place.
         weights, bias: of the linear combination. With no weights the components vote: the weakest decides.
+        floor: the score below which a component is simply absent, and counts against no further.
     """
 
     places: Tensor
@@ -27,11 +28,18 @@ class Components(nn.Module):
     halves: Tensor
 
     def __init__(
-        self, bank: Bank, window: Sequence[int], box: Sequence[float], places: Tensor, weights: Tensor, bias: Tensor
+        self,
+        bank: Bank,
+        window: Sequence[int],
+        box: Sequence[float],
+        places: Tensor,
+        weights: Tensor,
+        bias: Tensor,
+        floor: float = -1.0,
     ) -> None:
         super().__init__()
         self.bank, self.window, self.box = bank, list(window), [float(edge) for edge in box]
-        self.floor = -1.0  # beyond its SVM's margin a component is simply absent, and counts against no further
+        self.floor = float(floor)
         self.stride, self.windows = 8, [self.window]
         self.box_list, self.label_list = [self.box], bank.label_list[:1]
         hold(self, places=places, weights=weights, bias=bias)

@@ -162,6 +162,7 @@ class BoostDesign(HOGDesign):
 
 
 _WINDOW = (128, 64)
+_ABSENT = -1.1  # just beyond a component's margin. INRIA's validation images did best here when covered
 COMPONENTS = {
     "head": (8, 16, 32, 32),
     "legs": (68, 16, 48, 32),
@@ -213,7 +214,7 @@ class ComponentDesign(Design):
         none, zero = parts.boxes.new_zeros(0), parts.boxes.new_zeros(())
 
         def components(places: Tensor, weights: Tensor = none, bias: Tensor = zero) -> Components:
-            return Components(parts, _WINDOW, body.boxes[0].tolist(), places.to(none.device), weights, bias)
+            return Components(parts, _WINDOW, body.boxes[0].tolist(), places.to(none.device), weights, bias, _ABSENT)
 
         voting = components(
             _learnt_places(components(_places(12)), validation, classes) if self.learn_geometry else _places(4)
