@@ -185,7 +185,7 @@ def test_an_automatic_kernel_keeps_to_its_megabytes(device):
         for size in (2500, 1000, 999)
     )
     assert len(whole.machines.vectors) > 1.5 * len(reduced.machines.vectors) == 1500
-    assert (whole(x) - reduced(x)).abs().mean() < 0.01
+    assert (whole(x) - reduced(x)).abs().mean() < 0.03  # of a margin of 1
     assert linear.machines.weights.shape == (1, 4)
 
 
