@@ -26,9 +26,9 @@ from visrec_torch.storage import load
 from visrec_torch.subspace import RobustPCA
 from visrec_torch.tensors import choose_device, within_memory
 
-_PIXELS = 4_000_000  # of the images in one call of a model
-_ROWS = 16_384  # of the vectors in one
-_SECONDS = 1.0  # about the longest that a result waits for its batch
+_PIXELS = 1_000_000  # of the images in one call of a model on the CPU: about a second of a detector's work
+_ROWS = 16_384  # of the vectors in one call
+_SECONDS = 0.2  # after which a camera's frames wait no longer for a full batch
 Model = nn.Module | str | os.PathLike[str]
 OnError = Callable[[InputError], None] | None
 
@@ -220,7 +220,7 @@ def _on_images(
         return [_labelled(model.classes, row, threshold, **origin) for row, origin in rows]
 
     waiting: list[tuple[Any, Tensor]] = []
-    pixels, room, started = 0, _PIXELS // 16, time.monotonic()
+    pixels, room, started = 0, _PIXELS * (1 if device.type == "cpu" else 4), time.monotonic()
     counted = isinstance(items, list) and not any(map(_is_video, items))
     with meter("Predicting", len(items) if counted and isinstance(items, list) else None) as show:
         for done, (source, image) in enumerate(_decoded(items, prepare, pixel_range), 1):
@@ -231,10 +231,8 @@ def _on_images(
                 continue
             waiting.append((source, image))
             pixels += image[0].numel()
-            if pixels >= room or time.monotonic() - started > _SECONDS:
-                results = within_memory(answer, waiting)
-                room = min(_PIXELS, round(pixels * _SECONDS / max(time.monotonic() - started, 1e-3)))
-                yield from results
+            if pixels >= room or (not isinstance(items, list) and time.monotonic() - started > _SECONDS):
+                yield from within_memory(answer, waiting)
                 waiting, pixels, started = [], 0, time.monotonic()
             show(done)
         yield from within_memory(answer, waiting)

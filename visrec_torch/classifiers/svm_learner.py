@@ -61,6 +61,7 @@ class SVMLearner:
             and, with one machine a class or with two classes, in the biases.
         folds: inner folds.
         search_limit: the most examples that the search uses.
+        megabytes: for the support vectors, where the kernel is "auto".
     """
 
     def __init__(

@@ -69,13 +69,16 @@ class PartDetector(BoxFinder):
         """One that finds what each of these does, on one pyramid."""
         if len({detector.settings() for detector in detectors}) != 1:
             raise InputError("Only part detectors with the same settings can be joined.")
-        return cls(
+        joined = cls(
             [name for detector in detectors for name in detector.classes],
             [model for detector in detectors for model in detector.models if isinstance(model, PartModel)],
             torch.cat([detector.thresholds for detector in detectors]),
             torch.block_diag(*(detector.context for detector in detectors)),
             *detectors[0].settings(),
         )
+        joined.min_in_input_pixels = detectors[0].min_in_input_pixels
+        joined.max_in_input_pixels = detectors[0].max_in_input_pixels
+        return joined
 
     def first_steps(self, levels: int, heights: HeightRange) -> list[int]:
         """Each class's largest scale: one at which all of its components reach `min_height`, or its own."""
