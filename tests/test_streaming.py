@@ -1,6 +1,7 @@
 """`predict` answers as it goes, and what has been answered is never lost."""
 
 import json
+import os
 import shutil
 from itertools import count, islice
 from pathlib import Path
@@ -34,6 +35,22 @@ def test_an_empty_folder_is_named_and_the_rest_is_answered(tmp_path):
     result = predict(IMAGE, tmp_path, IMAGE, "--json")
     assert (result.exit_code, len(json.loads(result.stdout))) == (1, 2)
     assert "holds no images" in result.stderr
+
+
+def test_a_closed_folder_is_named_and_the_rest_is_answered(tmp_path, monkeypatch):
+    (tmp_path / "closed").mkdir()
+    shutil.copy(IMAGE, tmp_path)
+    real = os.scandir
+
+    def scandir(folder):  # permissions would not stop the superuser
+        if folder == tmp_path / "closed":
+            raise PermissionError(13, "Permission denied", str(folder))
+        return real(folder)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    result = predict(tmp_path, "--json")
+    assert (result.exit_code, len(json.loads(result.stdout))) == (1, 1)
+    assert "closed: Permission denied" in result.stderr
 
 
 def test_ctrl_c_keeps_what_was_printed_and_drawn(tmp_path, monkeypatch):

@@ -82,14 +82,17 @@ def check(
         bool, typer.Option("--json", help="Print the classes, each item and each skipped file.")
     ] = False,
     draw: Annotated[Path | None, typer.Option(help="A folder for copies with the labels drawn in.")] = None,
+    config_dir: Annotated[
+        Path | None, typer.Option(help="A folder with data kinds or experiments of your own.")
+    ] = None,
 ) -> None:
     """Show a set as training would see it: classes, parts, groups, box sizes and skipped files."""
     with importing():
         from visrec_torch.run.checking import Checked
-        from visrec_torch.run.composing import quote_path
+        from visrec_torch.run.composing import as_overrides, quote_path
 
     with exit_on_error():
-        checked = Checked([quote_path(setting) for setting in settings])
+        checked = Checked([*map(quote_path, settings), *as_overrides({"config_dir": config_dir})])
         if as_json:
             print(json.dumps(checked.as_json()))
         else:

@@ -144,7 +144,9 @@ def _expand(source: Any, pixel_range: PixelRange, fleeting: bool = False) -> Ite
     if isinstance(source, str | os.PathLike):
         found: list[Any] = [source]
         if Path(source).is_dir():
-            found = [path for path in find_files(Path(source)) if path.suffix.lower() in MEDIA_SUFFIXES]
+            closed: list[OSError] = []
+            found = [path for path in find_files(Path(source), closed.append) if path.suffix.lower() in MEDIA_SUFFIXES]
+            found += [InputError(f"Cannot read the folder {error.filename}: {error.strerror}.") for error in closed]
         if not found:
             yield InputError(f"{source} holds no images or videos.")
         yield from found

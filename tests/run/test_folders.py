@@ -44,6 +44,28 @@ def test_a_file_from_elsewhere_is_never_replaced(name, in_a_run, sample_run, tmp
     assert contents(tmp_path) == before
 
 
+@pytest.mark.parametrize("write", [lambda path: path.write_text("mine"), lambda path: torch.save({"epoch": 3}, path)])
+def test_a_checkpoint_from_elsewhere_stays_in_an_unfinished_run(write, tmp_path):
+    write(shutil.copytree(STOPPED_RUN, tmp_path / "run") / "checkpoint.ckpt")
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match="from elsewhere"):
+        visrec_torch.train("svm", output_dir=tmp_path / "run", overwrite=True)
+    assert contents(tmp_path) == before
+
+
+def test_a_sweep_leaves_a_summary_from_elsewhere(tmp_path):
+    (tmp_path / "multirun.yaml").write_text("mine")
+    result = CliRunner().invoke(app, ["train", "-m", *WORDS, "model.C=1,2", f"output_dir={tmp_path}"])
+    assert (result.exit_code, list(contents(tmp_path).values())) == (1, [b"mine"])
+
+
+def test_a_run_whose_model_is_damaged_is_not_finished(sample_run, tmp_path):
+    model = shutil.copytree(sample_run("svm").output_dir, tmp_path / "run") / "model.safetensors"
+    model.write_bytes(model.read_bytes()[:-9])
+    with pytest.raises(InputError, match="changed after its run"):
+        visrec_torch.train("svm", output_dir=model.parent)
+
+
 def test_trimming_the_cache_removes_only_its_entries(tmp_path, monkeypatch):
     monkeypatch.setenv("VISREC_CACHE", str(tmp_path))
     monkeypatch.setattr(feature_cache, "LIMIT", 1)

@@ -14,6 +14,7 @@ import visrec_torch
 from visrec_torch import InputError
 from visrec_torch.cli import app
 from visrec_torch.run.composing import compose_settings
+from visrec_torch.run.schema import Schema
 
 
 @pytest.mark.parametrize(
@@ -35,6 +36,11 @@ from visrec_torch.run.composing import compose_settings
         ("svm model.folds=1", "model.folds must be at least 2"),
         ("svm model.C=nan", "C must be a positive number"),
         ("svm model.C=true", "C must be a number"),
+        ("svm trainer.logger=csv", "trainer.logger must be a section"),
+        ("svm +trainer.callbacks=[early]", "trainer.callbacks.0 must be a section"),
+        ("svm +trainer.max_time={hour:1}", "Did you mean trainer.max_time.hours?"),
+        ("svm +report.extra=1", "report.extra must be a section"),
+        ("svm report.results.metric=best", "report.results.metric must be accuracy"),
         ("svm seed=-1", "seed must be from 0"),
         ("svm metric=ap", "metric must be accuracy"),
         ("classify model.svm.Cs=[]", "Cs must not be empty"),
@@ -51,6 +57,44 @@ def test_a_wrong_setting_is_named(words, message):
     with pytest.raises(InputError) as refusal:
         compose_settings("train", f"experiment={words}".split())
     assert message in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("job", "words"), [("evaluate", "checkpoint=car +model.typo=1"), ("check", "data=voc +typo=1")]
+)
+def test_the_other_commands_refuse_what_nothing_reads(job, words):
+    with pytest.raises(InputError, match="Nothing reads the setting"):
+        compose_settings(job, words.split())
+
+
+@pytest.mark.parametrize(
+    ("experiment", "model", "message"),
+    [
+        ("svm", {"mirror": True}, "takes vectors"),
+        ("classify", {"features.patterns.extract.feature.grid": [2]}, "rows and columns"),
+        ("classify", {"features.outline.extract.feature.cell": 500}, "outline is empty"),
+    ],
+)
+def test_settings_that_do_not_fit_together_are_named(experiment, model, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        visrec_torch.train(experiment, output_dir=tmp_path, model=model)
+
+
+def test_a_hard_margin_is_a_cost_like_any_other():
+    assert compose_settings("train", ["experiment=svm", "model.C=inf"])["model"]["C"] == float("inf")
+
+
+def users_part(
+    quoted: "bool", optional: bool | None, count: int, share: "int", loose: int | str, bare=True, mode=False
+):
+    pass
+
+
+def test_users_arguments_take_the_types_that_they_declare():
+    given = {"quoted": "no", "optional": "off", "count": "3", "share": 0.5, "loose": "no", "bare": "no", "mode": "auto"}
+    section = {"_target_": f"{__name__}.users_part"} | given
+    Schema(lambda key: False).check_data(section)
+    assert repr([section[name] for name in given]) == "[False, False, 3, 0.5, 'no', False, 'auto']"
 
 
 def test_words_for_false_are_false():
@@ -94,7 +138,7 @@ def test_a_checkpoint_chooses_no_code(tmp_path):
 
     run = shutil.copytree(Path(__file__).parents[1] / "released/0.3.0/stopped_run", tmp_path / "run")
     torch.save({"finished": Payload()}, run / "checkpoint.ckpt", pickle_module=pickle)
-    with pytest.raises(InputError, match="not a checkpoint of visrec_torch's"):
+    with pytest.raises(InputError, match="from elsewhere"):
         visrec_torch.train("svm", output_dir=run)
     assert not (tmp_path / "ran").exists()
 

@@ -6,7 +6,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from visrec_torch.errors import InputError
 from visrec_torch.features.images import Images, batches, grey
+
+
+def as_grid(grid: Sequence[int]) -> list[int]:
+    if len(grid) != 2 or min(grid) < 1:
+        raise InputError(f"A grid is its numbers of rows and columns, as in [2,2], not {list(grid)}.")
+    return list(grid)
 
 
 def grid_histograms(codes: Tensor, bins: int, grid: list[int]) -> Tensor:
@@ -24,7 +31,7 @@ class ColourHistogram(nn.Module):
 
     def __init__(self, levels: int = 8, grid: Sequence[int] = (1, 1)) -> None:
         super().__init__()
-        self.levels, self.grid = levels, list(grid)
+        self.levels, self.grid = levels, as_grid(grid)
 
     def forward(self, images: Images) -> Tensor:
         histograms: list[Tensor] = []
@@ -45,7 +52,7 @@ class LBP(nn.Module):
 
     def __init__(self, radius: int = 1, grid: Sequence[int] = (1, 1)) -> None:
         super().__init__()
-        self.radius, self.grid = radius, list(grid)
+        self.radius, self.grid = radius, as_grid(grid)
         uniform = [code for code in range(256) if (code ^ (code >> 1 | code << 7 & 255)).bit_count() <= 2]
         bins = [uniform.index(code) if code in uniform else 58 for code in range(256)]
         self.register_buffer("bin_of_pattern", torch.tensor(bins, device="cpu"), persistent=False)

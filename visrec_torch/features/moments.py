@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from visrec_torch.features.dense import DenseSIFT
+from visrec_torch.features.histograms import as_grid
 from visrec_torch.features.images import Images, batches, grey
 from visrec_torch.tensors import inner_products
 
@@ -42,7 +43,7 @@ class SIFTMoments(nn.Module):
 
     def __init__(self, step: int = 4, size: int = 16, grids: Sequence[Sequence[int]] = ((1, 1),)) -> None:
         super().__init__()
-        self.step, self.size, self.grids = step, size, [list(grid) for grid in grids]
+        self.step, self.size, self.grids = step, size, [as_grid(grid) for grid in grids]
         self.sift, places = DenseSIFT(step, size, root=True), torch.arange(4, device="cpu")
         waves = F.normalize((places[:, None] * (places + 0.5) * math.pi / 4).cos())
         patterns = torch.stack([torch.outer(waves[i], waves[j]).flatten() for i in range(3) for j in range(3 - i)])

@@ -1,6 +1,7 @@
 """Report sections for any classifier. Each takes an outcome and its settings, and yields blocks."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal
 
 import torch
 from matplotlib.axes import Axes
@@ -16,7 +17,7 @@ _MOST_CLASSES_SHOWN = 30
 
 def results(
     outcome: Outcome,
-    metric: str,
+    metric: Literal["accuracy", "error", "balanced_accuracy", "balanced_error", "ap", "detection_rate"],
     paper: Mapping[str, Mapping[str, float]] | None = None,
     note: str = "",
     ranks: bool = False,

@@ -44,10 +44,10 @@ def resolve(config: DictConfig, hydra: DictConfig) -> dict[str, Any]:
     with explained():
         settings: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     schema = Schema(Variables(config, hydra))
-    if "trainer" in settings:
+    if "overwrite" in settings:
         schema.check_job(settings)
-    else:  # `check` reads the data alone
-        schema.check_data(settings["data"])
+    else:
+        schema.check_reading(settings)
     for key in PATH_KEYS:
         section, _, name = key.rpartition(".")
         values = (settings.get(section) or {}) if section else settings

@@ -18,6 +18,7 @@ from visrec_torch.errors import InputError
 from visrec_torch.files import read_text, remove_leftovers, replacing, write_text
 from visrec_torch.progress import plain_console
 from visrec_torch.storage import load
+from visrec_torch.tasks.rounds import inspect_checkpoint
 
 # In the order of removal: without metrics.json, which is written last, a run is unfinished.
 _FILES = ("metrics.json", "checkpoint.ckpt", "model.safetensors", "report.html", "config.yaml", "run.json")
@@ -86,7 +87,11 @@ def _differences(folder: Path, identity: dict[str, str]) -> list[str]:
 
 
 def is_finished(folder: Path, identity: dict[str, str], products: tuple[str, ...]) -> bool:
-    return not _differences(folder, identity) and all((folder / name).exists() for name in products)
+    """Whether the run is there with its `products`, and its model and figures are still the ones that it wrote."""
+    if _differences(folder, identity) or not all((folder / name).is_file() for name in products):
+        return False
+    digests = [file_digest(folder / name) for name in products if name != "report.html"]
+    return set(digests) <= set(read_record(folder).get("written", digests))
 
 
 def _our_digests(folder: Path) -> list[str]:
@@ -98,7 +103,7 @@ def _our_digests(folder: Path) -> list[str]:
             continue
         ours = bool(record) and path.is_file()
         if ours and name == "checkpoint.ckpt":
-            ours = not (folder / "metrics.json").exists()
+            ours = not (folder / "metrics.json").exists() and inspect_checkpoint(path) != "foreign"
         elif ours and name != "run.json":
             digests.append(file_digest(path))
             ours = digests[-1] in record.get("written", digests)

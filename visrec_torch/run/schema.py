@@ -8,8 +8,9 @@ import difflib
 import inspect
 import math
 import pkgutil
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
@@ -20,6 +21,18 @@ from visrec_torch.errors import InputError
 from visrec_torch.storage.registry import parameters_of
 from visrec_torch.tasks.recipe import Feature, Method, Recipe
 
+Section = object  # whatever a section's `_target_` builds
+
+
+@dataclass
+class Duration:
+    weeks: float = 0
+    days: float = 0
+    hours: float = 0
+    minutes: float = 0
+    seconds: float = 0
+    milliseconds: float = 0
+
 
 @dataclass
 class Trainer:
@@ -27,11 +40,11 @@ class Trainer:
 
     accelerator: Literal["auto", "cpu", "cuda", "gpu"] | None = "auto"
     devices: int | list[int] | Literal["auto"] = 1
-    logger: Any = None
-    max_time: str | dict[str, float] | None = None
+    logger: Section | list[Section] | bool | None = None
+    max_time: str | Duration | None = None
     precision: Literal[32, "32", "32-true"] | None = None  # each solver chooses its own
-    callbacks: Any = None
-    profiler: Any = None
+    callbacks: Section | list[Section] | None = None
+    profiler: Section | Literal["simple", "advanced", "pytorch"] | None = None
     deterministic: bool | Literal["warn"] | None = None
     benchmark: bool | None = None
 
@@ -57,7 +70,7 @@ class Job:
     name: str
     title: str
     trainer: Trainer
-    report: dict[str, Any]
+    report: dict[str, Section | None]
     sample: str | None = None
     data: Any = None
 
@@ -72,24 +85,25 @@ class Training(Job):
 class Evaluation(Job):
     checkpoint: str
     load: Load
-    detection_report: dict[str, Any]
-    footage_report: dict[str, Any]
-    subspace_report: dict[str, Any]
+    detection_report: dict[str, Section | None]
+    footage_report: dict[str, Section | None]
+    subspace_report: dict[str, Section | None]
 
 
 _NODES: dict[type, Any] = {bool: BooleanNode, int: IntegerNode, float: FloatNode, str: StringNode}
 _WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", NoneType: "null"}
-_SCHEMAS = (Trainer, Load, Feature, Method)
+_SCHEMAS = (Trainer, Duration, Load, Feature, Method)
 _METRICS = {"classification": ["accuracy", "error", "balanced_accuracy", "balanced_error"], "subspace": ["error"]}
 _HYDRAS_OWN = ("_target_", "_partial_", "_recursive_", "_convert_", "_args_")
 # Every number that visrec_torch's own targets take is above zero, but for those of these names.
 _RANGES: dict[str, tuple[float, float]] = {
     **dict.fromkeys(("coef0", "paper", "tables", "devices"), (-math.inf, math.inf)),
     **dict.fromkeys(("blurred", "contrast", "count", "draw", "eta", "levels", "limit", "margin"), (0, math.inf)),
-    **dict.fromkeys(("adaptations", "max_time", "partners", "sharp", "smoothing", "Load.longest"), (0, math.inf)),
+    **dict.fromkeys(("adaptations", "partners", "sharp", "smoothing", "Load.longest"), (0, math.inf)),
     **dict.fromkeys(("crop", "false_rate", "lighting", "occlusion", "shrinkages"), (0, 1)),
     **dict.fromkeys(("folds", "feature_folds", "search_limit"), (2, math.inf)),
     **dict.fromkeys(("ColourHistogram.levels", "PartDesign.levels"), (1, math.inf)),
+    **{f"Duration.{field.name}": (0, math.inf) for field in fields(Duration)},
     "seed": (0, 2**32 - 1),
 }
 _MAY_BE_EMPTY = ("copies", "printed", "rows", "methods", "features", "sharp", "blurred", "names", "conditions")
@@ -135,9 +149,10 @@ class Schema:
         self.is_variable = is_variable
 
     def check_job(self, settings: dict[str, Any]) -> None:
-        self._check_arguments(
-            settings, Evaluation if "checkpoint" in settings else Training, "", skipped=("data", "model")
-        )
+        if "checkpoint" in settings:
+            self._check_arguments(settings, Evaluation, "", skipped=["data"])
+        else:
+            self._check_arguments(settings, Training, "", skipped=["data", "model"])
         self.check_data(settings.get("data"))
         metrics = _METRICS.get(settings["task"], ["ap"])
         if "checkpoint" not in settings and settings["metric"] not in (*metrics, "accuracy"):  # which is the default
@@ -152,6 +167,14 @@ class Schema:
             self._check_arguments(model, Recipe, "model.")
         else:
             self._descend(model, "model")
+
+    def check_reading(self, settings: dict[str, Any]) -> None:
+        """For `check`, which takes a training's settings and reads the data alone."""
+        names = list(parameters_of(Training))
+        for key in settings:
+            if key not in names and not self.is_variable(key):
+                raise no_such_setting(key, names)
+        self.check_data(settings["data"])
 
     def check_data(self, data: Any) -> None:
         if data is not None:
@@ -191,9 +214,8 @@ class Schema:
                 continue
             limits = _RANGES.get(f"{getattr(target, '__name__', '')}.{name}", _RANGES.get(name))
             annotation = named[name].annotation
-            if not ours:  # users' annotations are often loose, so only a switch or a number is held to its own
-                limits = -math.inf, math.inf
-                annotation = {bool: bool, int: float, float: float}.get(annotation, Any) if _is_plain(value) else Any
+            if not ours:
+                annotation, limits = _lenient_type(named[name], value), (-math.inf, math.inf)
             section[name] = self._checked(value, annotation, key, limits)
             if ours and section[name] == [] and name not in _MAY_BE_EMPTY:
                 raise InputError(f"{key} must not be empty.")
@@ -247,8 +269,19 @@ def _is_plain(value: Any) -> bool:
     return isinstance(value, bool | int | float | str)
 
 
+def _lenient_type(parameter: inspect.Parameter, value: Any) -> Any:
+    """Users' annotations are often loose, or mere text, so only a switch or a number is held to its own."""
+    if parameter.annotation is parameter.empty:
+        return bool | Any if isinstance(parameter.default, bool) and isinstance(value, str) else Any
+    names = set(re.findall(r"\w+", str(parameter.annotation))) - {"class", "typing", "Optional", "Union", "None"}
+    if len(names) != 1 or not _is_plain(value):
+        return Any
+    return {"bool": bool, "int": int | float, "float": float}.get(names.pop(), Any)
+
+
 def _check_range(number: float, key: str, limits: tuple[float, float] | None) -> None:
-    if limits is None and not 0 < number < math.inf:
+    is_hard_margin = number == math.inf and bool({"C", "Cs"} & set(key.split(".")))
+    if limits is None and not (0 < number < math.inf or is_hard_margin):
         raise InputError(f"{key} must be a positive number, not {number}.")
     if limits is not None and not limits[0] <= number <= limits[1]:
         low, high = limits

@@ -12,8 +12,9 @@ import torch
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
-from visrec_torch.errors import InputError
-from visrec_torch.files import locked, read_json, write_text
+from visrec_torch.errors import InputError, exit_on_error
+from visrec_torch.files import locked, read_bytes, read_json, write_text
+from visrec_torch.run import CONFIG_PACKAGE
 from visrec_torch.run.folder import print_table, read_record
 
 # Variables, because those reach every launcher's jobs.
@@ -44,6 +45,10 @@ def sweep_folder(output_dir: str | None, name: str) -> str:
 class SettleFolder(Callback):
     def on_multirun_start(self, config: DictConfig, **more: Any) -> None:
         os.environ[FOLDER] = str(Path(str(config.hydra.sweep.dir)).expanduser().absolute())
+        summary = Path(config.hydra.sweep.dir, "multirun.yaml")  # Hydra is about to write it
+        with exit_on_error():  # or Hydra would make a warning of the error, and go on
+            if summary.exists() and CONFIG_PACKAGE.encode() not in read_bytes(summary):
+                raise InputError(f"{summary} is from elsewhere. Move it away, or choose another output_dir.")
 
 
 @contextmanager

@@ -56,6 +56,8 @@ def extract(recipe: Recipe, dataset: Dataset, device: torch.device) -> Extracted
     else:
         values = _of_images(recipe, recipe.frame, used, dataset, needed, device)
     for name, value in values.items():
+        if isinstance(value, Tensor) and not value.numel():
+            raise InputError(f"The feature {name} is empty. Its cells may be larger than the image.")
         if isinstance(value, Tensor) and not torch.stack(value.aminmax()).isfinite().all():
             bad = int(source[value.flatten(1).isfinite().all(1).byte().argmin()])
             raise InputError(f"The feature {name} is NaN or infinite for {dataset.label_of(bad)}.")

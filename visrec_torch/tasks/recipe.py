@@ -66,6 +66,8 @@ class Recipe:
         for name, count in (("folds", self.folds), ("feature_folds", self.feature_folds)):
             if not isinstance(count, int) or count < 2:
                 raise InputError(f"model.{name} must be a whole number from 2 up, not {count!r}.")
+        if self.frame is None and self.changes:
+            raise InputError("model.mirror and model.copies are for images, and this experiment takes vectors.")
         if not self.methods or self.keep not in (None, *self.methods):
             raise InputError(f"model.keep must name one of the methods: {', '.join(self.methods)}.")
         for method in self.methods:

@@ -8,7 +8,7 @@ import warnings
 import zipfile
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from lightning import LightningModule, Trainer
@@ -32,23 +32,32 @@ class _Together(DDPStrategy):
         pass
 
 
-def _can_resume(checkpoint: Path) -> bool:
-    """Loading it runs no pickle. A damaged one costs only time, so the run starts again."""
-    if not checkpoint.exists():
-        return False
+def inspect_checkpoint(path: Path) -> Literal["whole", "damaged", "foreign"]:
+    """Loading it runs no pickle."""
+    with path.open("rb") as file:
+        if not b"PK".startswith(file.read(2).rstrip(b"\0")):  # how a zip archive begins, even one that is cut off
+            return "foreign"
     try:
-        with zipfile.ZipFile(checkpoint) as archive:
-            intact = archive.testzip() is None
-        content = torch.load(checkpoint, "cpu", weights_only=True, mmap=True) if intact else None
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip() is not None:
+                return "damaged"
     except (zipfile.BadZipFile, RuntimeError, EOFError):
-        content = None
-    except pickle.UnpicklingError:
-        content = {}
-    if content is None:
-        say(f"{checkpoint} is damaged or cut off, so the run starts again.")
-    elif not (isinstance(content, dict) and "finished" in content):
+        return "damaged"
+    try:
+        content = torch.load(path, "cpu", weights_only=True, mmap=True)
+    except (pickle.UnpicklingError, RuntimeError):
+        return "foreign"
+    return "whole" if isinstance(content, dict) and "finished" in content else "foreign"
+
+
+def _can_resume(checkpoint: Path) -> bool:
+    """A damaged checkpoint costs only time, so the run starts again."""
+    state = inspect_checkpoint(checkpoint) if checkpoint.exists() else None
+    if state == "foreign":
         raise InputError(f"{checkpoint} is not a checkpoint of visrec_torch's. Move it away.")
-    return content is not None
+    if state == "damaged":
+        say(f"{checkpoint} is damaged or cut off, so the run starts again.")
+    return state == "whole"
 
 
 class RoundTask(LightningModule):
