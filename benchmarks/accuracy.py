@@ -9,12 +9,13 @@ from features import grey_array
 from timing import existing, run_cases
 
 import visrec_torch
+from visrec_torch._utils.files import find_images
 from visrec_torch.features import SIFT
 from visrec_torch.features.resizing import resize
-from visrec_torch.files import find_images
 from visrec_torch.metrics import AveragePrecision
-from visrec_torch.metrics.detection import match
-from visrec_torch.tasks.measuring import Measured, measure_viewpoints
+from visrec_torch.metrics.matching import match
+from visrec_torch.tasks.detectors.evaluation import Evaluation
+from visrec_torch.tasks.dpm import evaluate_viewpoints
 
 
 def correct_matches(first, second, homography):
@@ -63,7 +64,7 @@ def pedestrians(args):
 
 def parts(args):
     def ap(source, name, exact):
-        measured, model = Measured(), visrec_torch.load(source, exact=exact).to(args.device)
+        measured, model = Evaluation(), visrec_torch.load(source, exact=exact).to(args.device)
         measured.add_boxes(model, trained.voc(args.data, name).test, "voc07")
         return measured.metrics["ap"]
 
@@ -77,7 +78,7 @@ def parts(args):
 
 def views(args):
     dataset = trained.voc(args.data, "car")
-    metrics = measure_viewpoints(visrec_torch.load("car").to(args.device), dataset, dataset.test).metrics
+    metrics = evaluate_viewpoints(visrec_torch.load("car").to(args.device), dataset, dataset.test).metrics
     print({key: round(metrics[key], 3) for key in ("ap", "ap_plain", "ap/tilted", "ap_plain/tilted")})
 
 

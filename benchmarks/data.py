@@ -10,7 +10,7 @@ from PIL import Image
 from timing import Missing, command, existing, has_peer, race, report, run_cases
 
 import visrec_torch
-from visrec_torch.files import find_images
+from visrec_torch._utils.files import find_images
 
 WIDTH, HEIGHT = 160, 120
 

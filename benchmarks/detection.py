@@ -86,9 +86,9 @@ def views(args):
 
 def part_training(args):
     """From an empty cache, with validation, and without the test."""
-    from visrec_torch.tasks.part_models import PartTask
+    from visrec_torch.tasks.dpm import DPMTask
 
-    real, spent, scenes = PartTask.run_round, [], trained.voc(args.data, "car").train
+    real, spent, scenes = DPMTask.run_round, [], trained.voc(args.data, "car").train
 
     def timed(task, number):
         start, result = time.perf_counter(), real(task, number)
@@ -97,7 +97,7 @@ def part_training(args):
 
     with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, VISREC_CACHE=folder):
         options = {"data.classes": ["car"], "trainer.accelerator": args.device, "output_dir": folder}
-        with patch.object(PartTask, "run_round", timed):
+        with patch.object(DPMTask, "run_round", timed):
             ours = Timed(partial(trained.run_of, "dpm", "voc", args.data / "VOC2007", **options))
         ours.times, model = [sum(spent[:-1])], visrec_torch.load(folder, exact=True).to(args.device)
         exact = Timed(partial(model, [scene.load().to(args.device) for scene in scenes]))

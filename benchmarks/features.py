@@ -10,7 +10,7 @@ from sklearn.metrics.pairwise import chi2_kernel
 from timing import Missing, existing, has_peer, race, report, run_cases
 
 from visrec_torch import features, kernels, read_image
-from visrec_torch.files import find_images
+from visrec_torch._utils.files import find_images
 from visrec_torch.solvers.kmeans import kmeans
 
 

@@ -9,18 +9,18 @@ from pathlib import Path
 
 from timing import command, existing, race, run_cases
 
-from visrec_torch import processes
+from visrec_torch._utils import processes
 from visrec_torch.data.public_scenes import read_inria
-from visrec_torch.detection.designs import HOGDesign
-from visrec_torch.detection.examples import Examples
-from visrec_torch.detection.objects import loaded
+from visrec_torch.detection.ground_truth import with_images
+from visrec_torch.detection.rigid.config import HOGConfig
+from visrec_torch.detection.rigid.training import WindowCache
 
 
 def time_mining(root):
     scenes = read_inria(root).select(None).train
     crops, empty = [s for s in scenes if s.crop][:400], [s for s in scenes if not s.crop]
-    examples = Examples(HOGDesign(C=0.01).banks(crops, ["person"])[0], ["person"], 512 * 2**20, 0.01, 2)
-    examples.add_objects(loaded(crops, "cpu", "Objects"), ())
+    examples = WindowCache(HOGConfig(C=0.01).banks(crops, ["person"])[0], ["person"], 512 * 2**20, 0.01, 2)
+    examples.add_objects(with_images(crops, "cpu", "Objects"), ())
     with processes.together():
         for seed in range(2):
             examples.mine(empty[::4], lambda _: 96, seed)

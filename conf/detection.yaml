@@ -12,7 +12,7 @@ model:
 
 report:
   results: {_target_: visrec_torch.reports.detections.results}
-  templates: {_target_: visrec_torch.reports.detections.templates}
+  templates: {_target_: visrec_torch.reports.rigid.templates}
   curves: {_target_: visrec_torch.reports.detections.curves}
-  components: {_target_: visrec_torch.reports.detections.component_boxes}
+  components: {_target_: visrec_torch.reports.rigid.component_boxes}
   failures: {_target_: visrec_torch.reports.detections.failures}

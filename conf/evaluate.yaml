@@ -17,15 +17,15 @@ report:
   mistakes: {_target_: visrec_torch.reports.sections.mistakes}
 detection_report:
   results: {_target_: visrec_torch.reports.detections.results}
-  viewpoints: {_target_: visrec_torch.reports.parts.viewpoints}
-  templates: {_target_: visrec_torch.reports.detections.templates}
+  viewpoints: {_target_: visrec_torch.reports.dpm.viewpoints}
+  templates: {_target_: visrec_torch.reports.rigid.templates}
   curves: {_target_: visrec_torch.reports.detections.curves}
-  components: {_target_: visrec_torch.reports.detections.component_boxes}
-  filters: {_target_: visrec_torch.reports.parts.filters}
-  parts: {_target_: visrec_torch.reports.parts.detections}
+  components: {_target_: visrec_torch.reports.rigid.component_boxes}
+  filters: {_target_: visrec_torch.reports.dpm.filters}
+  parts: {_target_: visrec_torch.reports.dpm.detections}
   failures: {_target_: visrec_torch.reports.detections.failures}
 footage_report:
-  results: {_target_: visrec_torch.reports.footage.results}
+  results: {_target_: visrec_torch.reports.self_training.results}
 subspace_report:
-  results: {_target_: visrec_torch.reports.subspaces.results}
-  pictures: {_target_: visrec_torch.reports.subspaces.pictures}
+  results: {_target_: visrec_torch.reports.pca.results}
+  pictures: {_target_: visrec_torch.reports.pca.pictures}

@@ -8,7 +8,7 @@ model:
   folds: 5  # for a set with no test views of its own
   frame: {_target_: visrec_torch.features.Frame, longest: 128}
   studies:
-    robustness: {_target_: visrec_torch.tasks.robustness.Robustness, tables: "${tables}", method: "${model.keep}"}
+    robustness: {_target_: visrec_torch.tasks.classification.robustness.Robustness, tables: "${tables}", method: "${model.keep}"}
 
 report:
   results: {_target_: visrec_torch.reports.sections.results, metric: "${metric}"}

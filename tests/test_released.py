@@ -1,6 +1,7 @@
 """Files that released versions wrote, with the answers that those gave. They are never written again."""
 
 import json
+import pickle
 import shutil
 from pathlib import Path
 
@@ -103,3 +104,9 @@ def test_a_released_run_is_evaluated_on_its_own_data_by_the_reader_that_it_names
     (run / "config.yaml").write_text(json.dumps({"data": data}))
     assert CliRunner().invoke(app, ["evaluate", f"checkpoint={run}", f"output_dir={tmp_path}/out"]).exit_code == 0
     assert json.loads((tmp_path / "out" / "metrics.json").read_text())["accuracy"] == 1
+
+
+def test_estimators_that_0_3_pickled_give_the_same_answers():
+    for estimator, rows, decisions, probabilities in pickle.loads((V0_3 / "estimators.pickle").read_bytes()):
+        assert estimator.decision_function(rows) == pytest.approx(decisions, abs=1e-5)
+        assert probabilities is None or estimator.predict_proba(rows) == pytest.approx(probabilities, abs=1e-5)

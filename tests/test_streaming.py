@@ -55,15 +55,15 @@ def test_a_closed_folder_is_named_and_the_rest_is_answered(tmp_path, monkeypatch
 
 def test_ctrl_c_keeps_what_was_printed_and_drawn(tmp_path, monkeypatch):
     write_video(tmp_path / "film.mp4", ((n / 10, Image.open(IMAGE).convert("RGB")) for n in range(12)))
-    real = inference._labelled
+    real = inference._origin
 
-    def interrupted(*arguments, **origin):
-        if origin["frame"] == 5:
+    def interrupted(frame):
+        if frame.number == 5:
             raise KeyboardInterrupt
-        return real(*arguments, **origin)
+        return real(frame)
 
     monkeypatch.setattr(inference, "_PIXELS", 16)
-    monkeypatch.setattr(inference, "_labelled", interrupted)
+    monkeypatch.setattr(inference, "_origin", interrupted)
     result = predict(tmp_path / "film.mp4", "--json", "--draw", tmp_path / "drawn")
     assert (result.exit_code, [entry["frame"] for entry in json.loads(result.stdout)]) == (130, [0, 1, 2, 3, 4])
     assert len(list(read_frames(tmp_path / "drawn" / "film.mp4"))) == 5
@@ -71,14 +71,14 @@ def test_ctrl_c_keeps_what_was_printed_and_drawn(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("room", [2, 0])
 def test_a_full_gpu_gets_smaller_batches_or_one_line(room, monkeypatch):
-    real = visrec_torch.classifiers.ImageClassifier.framed_scores
+    real = visrec_torch.classifiers.ImageClassifier.class_scores
 
     def cramped(model, images):
         if len(images) > room:
             raise torch.OutOfMemoryError("CUDA out of memory. A page of advice follows.")
         return real(model, images)
 
-    monkeypatch.setattr(visrec_torch.classifiers.ImageClassifier, "framed_scores", cramped)
+    monkeypatch.setattr(visrec_torch.classifiers.ImageClassifier, "class_scores", cramped)
     result = predict(*[IMAGE] * 7)
     assert (result.exit_code, result.output.count("image.png")) == ((0, 7) if room else (1, 0))
     assert result.output.startswith("Error: The GPU ran out of memory") == (not room)

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from visrec_torch._utils.startup import importing
 from visrec_torch.errors import InputError, exit_on_error
-from visrec_torch.startup import importing
 
 if TYPE_CHECKING:
     from visrec_torch.predictions import Result
@@ -118,7 +118,8 @@ def predict(
 ) -> None:
     """Print each input's class, or its boxes. An unreadable file is named, and the others go on."""
     with importing():
-        from visrec_torch import inference, storage, tensors
+        from visrec_torch import inference, storage
+        from visrec_torch._utils import tensors
 
     failures = _Failures()
     with exit_on_error():

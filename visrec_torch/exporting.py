@@ -10,10 +10,10 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from visrec_torch.classifiers import VectorClassifier
+from visrec_torch._utils.files import replacing
 from visrec_torch.data.depth import range_of
 from visrec_torch.errors import InputError
-from visrec_torch.files import replacing
+from visrec_torch.predictor import Predictor
 
 
 def has_torchscript() -> bool:
@@ -57,8 +57,9 @@ def _trace(model: nn.Module) -> torch.export.ExportedProgram:
     if any(getattr(part, "shapes_follow_content", False) for part in model.modules()):
         raise refusal
     varies = torch.export.Dim.DYNAMIC
-    if isinstance(model, VectorClassifier):
-        example, sizes = torch.zeros(4, model.width), {0: varies}
+    # Tracing takes a size of 0 or 1, and two sizes that are equal, for fixed ones. So the example has neither.
+    if width := model.vector_width() if isinstance(model, Predictor) else None:
+        example, sizes = torch.zeros(4, width), {0: varies}
     else:
         example, sizes = torch.zeros(4, 3, 97, 113, dtype=torch.uint8), {0: varies, 2: varies, 3: varies}
     try:

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from io import IOBase
 from itertools import chain, groupby
 from pathlib import Path
@@ -12,19 +13,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from visrec_torch.classifiers import ImageClassifier, VectorClassifier
+from visrec_torch._utils.files import MEDIA_SUFFIXES, VIDEO_SUFFIXES, find_files, free_path, replacing
+from visrec_torch._utils.progress import meter
+from visrec_torch._utils.tensors import choose_device, within_memory
 from visrec_torch.data.depth import PixelRange, range_of
 from visrec_torch.data.formats.libsvm import read_libsvm_rows
 from visrec_torch.data.images import as_image, in_threads, to_pil
-from visrec_torch.data.video import Frame, read_frames, write_video
-from visrec_torch.detection import BoxFinder
+from visrec_torch.data.video import VideoFrame, read_frames, write_video
 from visrec_torch.errors import InputError
-from visrec_torch.files import MEDIA_SUFFIXES, VIDEO_SUFFIXES, find_files, free_path, replacing
-from visrec_torch.predictions import Detections, Prediction, Predictions, Result
-from visrec_torch.progress import meter
+from visrec_torch.predictions import Predictions, Result
+from visrec_torch.predictor import Predictor
 from visrec_torch.storage import load
-from visrec_torch.subspace import RobustPCA
-from visrec_torch.tensors import choose_device, within_memory
 
 _PIXELS = 1_000_000  # of the images in one call of a model on the CPU: about a second of a detector's work
 _ROWS = 16_384  # of the vectors in one call
@@ -60,15 +59,14 @@ def predict(
     """
     if not isinstance(model, nn.Module):
         model = load(model).to(choose_device())
-    results: Iterator[Result]
-    if isinstance(model, VectorClassifier):
-        results = _on_rows(model, source, threshold, on_error)
-    elif isinstance(model, ImageClassifier | BoxFinder | RobustPCA):
-        items: Iterable[Any] = _expand(source, range_of(model))
-        results = _on_images(model, items if _is_fleeting(source) else list(items), threshold, on_error)
-    else:
+    if not isinstance(model, Predictor):
         kind = type(model).__name__
         raise InputError(f"predict needs a whole classifier or detector, not a {kind}. Call that directly.")
+    if (width := model.vector_width()) is not None:
+        results = _on_rows(model, width, source, threshold, on_error)
+    else:
+        items = _expand(source, range_of(model))
+        results = _on_images(model, items if _is_stream(source) else list(items), threshold, on_error)
     return results if stream else Predictions(results)
 
 
@@ -83,24 +81,9 @@ def _device_of(model: nn.Module) -> torch.device:
 
 
 def _origin(item: Any) -> dict[str, Any]:
-    if isinstance(item, Frame):
+    if isinstance(item, VideoFrame):
         return {"path": str(item.path), "frame": item.number, "time": item.time, "source": item}
     return {"path": str(item) if isinstance(item, str | os.PathLike) else None, "source": item}
-
-
-def _labelled(classes: list[str], scores: list[float], threshold: float | None, **origin: Any) -> Prediction:
-    best = max(scores)
-    label = classes[scores.index(best)] if threshold is None or best >= threshold else None
-    return Prediction(label=label, score=best, scores=dict(zip(classes, scores, strict=True)), **origin)
-
-
-def _boxed(model: BoxFinder, found: dict[str, Tensor], threshold: float | None, **origin: Any) -> Detections:
-    kept = found["scores"] >= (model.thresholds[found["labels"]] if threshold is None else threshold)
-    boxes, scores, labels = (found[key][kept].tolist() for key in ("boxes", "scores", "labels"))
-    parts = found["parts"][kept].tolist() if "parts" in found else None
-    return Detections(
-        parts=parts, boxes=boxes, scores=scores, labels=[model.classes[label] for label in labels], **origin
-    )
 
 
 def _as_rows(source: Any, width: int) -> Tensor:
@@ -116,30 +99,31 @@ def _as_rows(source: Any, width: int) -> Tensor:
 
 
 @torch.no_grad()
-def _on_rows(model: VectorClassifier, source: Any, threshold: float | None, on_error: OnError) -> Iterator[Prediction]:
+def _on_rows(model: Predictor, width: int, source: Any, threshold: float | None, on_error: OnError) -> Iterator[Result]:
     paths = source if isinstance(source, list | tuple) else [source]
     for path in map(str, paths) if all(isinstance(path, str | os.PathLike) for path in paths) else [None]:
         try:
-            rows = _as_rows(source, model.width) if path is None else read_libsvm_rows(Path(path), model.width)[0]
+            rows = _as_rows(source, width) if path is None else read_libsvm_rows(Path(path), width)[0]
             if not rows.isfinite().all():
                 raise InputError("The rows hold NaN or an infinite value.")
         except InputError as error:
             _report(error, on_error if path else None)
             continue
         for tile in rows.split(_ROWS):
-            for scores in model(tile.to(_device_of(model))).tolist():
-                yield _labelled(model.classes, scores, threshold, path=path)
+            for result in model.answer(tile.to(_device_of(model)), threshold):
+                result.path = path
+                yield result
 
 
-def _is_fleeting(source: Any) -> bool:
+def _is_stream(source: Any) -> bool:
     """Whether it gives its images one by one, as a camera or a TIFF's pages do. It may never end."""
     return not isinstance(source, str | list | tuple | np.ndarray | Tensor) and _holds_several(source)
 
 
-def _expand(source: Any, pixel_range: PixelRange, fleeting: bool = False) -> Iterator[Any]:
+def _expand(source: Any, pixel_range: PixelRange, streamed: bool = False) -> Iterator[Any]:
     """Each single image or video in a source, or why it is none.
 
-    A `fleeting` one is copied, since its buffer may be filled again.
+    A `streamed` one is copied, since its buffer may be filled again.
     """
     if isinstance(source, str | os.PathLike):
         found: list[Any] = [source]
@@ -152,10 +136,10 @@ def _expand(source: Any, pixel_range: PixelRange, fleeting: bool = False) -> Ite
         yield from found
     elif _holds_several(source):
         for item in source:
-            yield from _expand(item, pixel_range, fleeting or _is_fleeting(source))
+            yield from _expand(item, pixel_range, streamed or _is_stream(source))
     else:
         try:
-            yield as_image(source, pixel_range) if fleeting else source
+            yield as_image(source, pixel_range) if streamed else source
         except InputError as error:
             yield error
 
@@ -200,32 +184,21 @@ def _decoded(
 
 
 @torch.no_grad()
-def _on_images(
-    model: ImageClassifier | BoxFinder | RobustPCA, items: Iterable[Any], threshold: float | None, on_error: OnError
-) -> Iterator[Result]:
+def _on_images(model: Predictor, items: Iterable[Any], threshold: float | None, on_error: OnError) -> Iterator[Result]:
     device, pixel_range = _device_of(model), range_of(model)
 
-    def prepare(image: Tensor) -> Tensor:
-        return model.frame.change(image[None])[0] if isinstance(model, ImageClassifier) else image
-
     def answer(batch: list[tuple[Any, Tensor]]) -> list[Result]:
-        images = [image.to(device) for _, image in batch]
-        origins = [_origin(source) | {"pixel_range": pixel_range} for source, _ in batch]
-        if isinstance(model, BoxFinder):
-            try:
-                tables = model(images)
-            except ValueError as error:  # a module that scripts can raise no class of ours
-                raise InputError(str(error)) from None
-            return [_boxed(model, table, threshold, **origin) for table, origin in zip(tables, origins, strict=True)]
-        scores = model(images)["scores"] if isinstance(model, RobustPCA) else model.framed_scores(images)
-        rows = zip(scores.tolist(), origins, strict=True)
-        return [_labelled(model.classes, row, threshold, **origin) for row, origin in rows]
+        results = model.answer([image.to(device) for _, image in batch], threshold)
+        return [
+            replace(result, pixel_range=pixel_range, **_origin(source))
+            for result, (source, _) in zip(results, batch, strict=True)
+        ]
 
     waiting: list[tuple[Any, Tensor]] = []
     pixels, room, started = 0, _PIXELS * (1 if device.type == "cpu" else 4), time.monotonic()
     counted = isinstance(items, list) and not any(map(_is_video, items))
     with meter("Predicting", len(items) if counted and isinstance(items, list) else None) as show:
-        for done, (source, image) in enumerate(_decoded(items, prepare, pixel_range), 1):
+        for done, (source, image) in enumerate(_decoded(items, model.prepare, pixel_range), 1):
             if isinstance(image, InputError):
                 yield from within_memory(answer, waiting)  # what came before it is not lost
                 waiting, pixels = [], 0

@@ -5,10 +5,10 @@ from typing import Any
 
 from PIL import Image, ImageDraw, ImageOps
 
+from visrec_torch._utils.drawing import PART_COLOUR, draw_boxes
 from visrec_torch.data.depth import FULL_RANGE, PixelRange
 from visrec_torch.data.images import as_image, to_pil
-from visrec_torch.data.video import Frame
-from visrec_torch.drawing import PART_COLOUR, draw_boxes
+from visrec_torch.data.video import VideoFrame
 from visrec_torch.errors import InputError
 
 _TILE, _CAPTION, _COLUMNS = 192, 22, 5  # of a sheet, in pixels and tiles
@@ -33,7 +33,9 @@ class Result:
     def picture(self) -> Image.Image:
         if self.source is None:
             raise InputError("Only images can be plotted.")
-        return to_pil(self.source.read() if isinstance(self.source, Frame) else as_image(self.source, self.pixel_range))
+        return to_pil(
+            self.source.read() if isinstance(self.source, VideoFrame) else as_image(self.source, self.pixel_range)
+        )
 
     def draw(self, picture: Image.Image) -> Image.Image:
         """Add this result to its image."""
@@ -54,6 +56,12 @@ class Prediction(Result):
     label: str | None
     score: float
     scores: dict[str, float]
+
+    @classmethod
+    def from_scores(cls, classes: list[str], scores: list[float], threshold: float | None) -> "Prediction":
+        best = max(scores)
+        label = classes[scores.index(best)] if threshold is None or best >= threshold else None
+        return cls(label=label, score=best, scores=dict(zip(classes, scores, strict=True)))
 
     def lines(self) -> list[str]:
         return [f"{self.label or '-'}\t{self.score:.4f}"]
@@ -78,10 +86,11 @@ class Detections(Result):
     parts: list[list[list[float]]] | None = None
 
     def lines(self) -> list[str]:
-        found = zip(self.labels, self.scores, self.boxes, strict=True)
-        return [f"{label}\t{score:.4f}\t" + " ".join(f"{edge:.0f}" for edge in box) for label, score, box in found] or [
-            "-"
+        corners = [" ".join(f"{edge:.0f}" for edge in box) for box in self.boxes]
+        lines = [
+            f"{label}\t{score:.4f}\t{box}" for label, score, box in zip(self.labels, self.scores, corners, strict=True)
         ]
+        return lines or ["-"]
 
     def draw(self, picture: Image.Image) -> Image.Image:
         texts = [f"{label} {score:.2f}" for label, score in zip(self.labels, self.scores, strict=True)]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from visrec_torch.tensors import spans, take
+from visrec_torch._utils.tensors import spans, take
 
 
 @dataclass(frozen=True)

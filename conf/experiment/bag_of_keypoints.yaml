@@ -17,19 +17,19 @@ model:
     svm_linear:
       title: SVM, linear
       learner:
-        _target_: visrec_torch.classifiers.Prepared
+        _target_: visrec_torch.classifiers.TransformedLearner
         prepare: ${model.roots}
         learner: {_target_: visrec_torch.classifiers.SVMLearner, kernel: linear, rule: one_vs_rest, Cs: [0.3, 1, 3, 10]}
     svm_quadratic:
       title: SVM, quadratic
       learner:
-        _target_: visrec_torch.classifiers.Prepared
+        _target_: visrec_torch.classifiers.TransformedLearner
         prepare: ${model.roots}
         learner: {_target_: visrec_torch.classifiers.SVMLearner, kernel: quadratic, rule: one_vs_rest, Cs: [1, 3, 10], gammas: [1]}
     svm_cubic:
       title: SVM, cubic
       learner:
-        _target_: visrec_torch.classifiers.Prepared
+        _target_: visrec_torch.classifiers.TransformedLearner
         prepare: ${model.roots}
         learner: {_target_: visrec_torch.classifiers.SVMLearner, kernel: cubic, rule: one_vs_rest, Cs: [1, 3, 10], gammas: [1]}
     boosting:

@@ -6,7 +6,7 @@ title: Deformable part models (Felzenszwalb et al. 2010)
 task: parts
 
 model:
-  _target_: visrec_torch.detection.parts.latent.PartDesign
+  _target_: visrec_torch.detection.dpm.config.DPMConfig
   C: 0.002
   positive_weight: 6
   components: 3  # the most aspect ratios for a class, each with its mirror image
@@ -20,5 +20,5 @@ model:
   viewpoints: false
 
 report:
-  templates: {_target_: visrec_torch.reports.parts.filters}
-  components: {_target_: visrec_torch.reports.parts.detections}
+  templates: {_target_: visrec_torch.reports.dpm.filters}
+  components: {_target_: visrec_torch.reports.dpm.detections}

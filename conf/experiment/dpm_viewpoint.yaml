@@ -8,4 +8,4 @@ model:
   viewpoints: true
 
 report:
-  viewpoints: {_target_: visrec_torch.reports.parts.viewpoints}
+  viewpoints: {_target_: visrec_torch.reports.dpm.viewpoints}

@@ -6,7 +6,7 @@ title: Detection by components (Mohan, Papageorgiou and Poggio 2001)
 real_command: python train.py experiment=haar_components data=inria data.root=PATH
 
 model:
-  _target_: visrec_torch.detection.designs.ComponentDesign
+  _target_: visrec_torch.detection.rigid.config.ComponentsConfig
   C: 1
   rounds: 2
   rank: 62

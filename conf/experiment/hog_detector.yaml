@@ -5,7 +5,7 @@ name: hog_detector
 title: A HOG detector (Dalal and Triggs 2005)
 
 model:
-  _target_: visrec_torch.detection.designs.HOGDesign
+  _target_: visrec_torch.detection.rigid.config.HOGConfig
   C: 0.01
   positive_weight: 2
   rounds: 3

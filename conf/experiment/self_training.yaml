@@ -8,14 +8,14 @@ metric: ap
 learner: hog  # or haar
 
 model:
-  _target_: visrec_torch.detection.self_training.SelfTraining
+  _target_: visrec_torch.detection.self_training.config.SelfTrainingConfig
   name: object
   frames: 60  # that a round looks at
   detector: ${learners.${learner}}
 
 learners:
   hog:
-    _target_: visrec_torch.detection.designs.HOGDesign
+    _target_: visrec_torch.detection.rigid.config.HOGConfig
     C: 0.01
     positive_weight: 2
     rounds: 2
@@ -26,7 +26,7 @@ learners:
     step: 1.2
     megabytes: 256
   haar:
-    _target_: visrec_torch.detection.designs.BoostDesign
+    _target_: visrec_torch.detection.rigid.config.BoostConfig
     rounds: 2
     cells: 60
     margin: 1
@@ -35,7 +35,7 @@ learners:
     megabytes: 64
 
 report:
-  results: {_target_: visrec_torch.reports.footage.results}
-  curves: {_target_: visrec_torch.reports.footage.curves}
-  models: {_target_: visrec_torch.reports.footage.models}
-  rounds: {_target_: visrec_torch.reports.footage.rounds}
+  results: {_target_: visrec_torch.reports.self_training.results}
+  curves: {_target_: visrec_torch.reports.self_training.curves}
+  models: {_target_: visrec_torch.reports.self_training.models}
+  rounds: {_target_: visrec_torch.reports.self_training.rounds}

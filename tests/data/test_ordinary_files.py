@@ -22,7 +22,7 @@ from visrec_torch.data.formats.yolo import read_yolo
 from visrec_torch.data.images import image_size, to_pil
 from visrec_torch.data.samples import make_sample
 from visrec_torch.data.survey import examined
-from visrec_torch.tasks.scenes import SceneTask
+from visrec_torch.tasks.detectors.task import DetectorTask
 
 PHOTO = to_pil(make_sample("objects").items[0, :, :80]).resize((160, 120))
 # What a camera stores, for each EXIF orientation.
@@ -186,7 +186,7 @@ def test_copies_in_any_form_stay_on_one_side(tmp_path):
             copy.save(tmp_path / folder / "a" / f"{folder}{number}.{suffix}")
             (tmp_path / folder / "a" / f"{folder}{number}.txt").write_text("0 .5 .5 .2 .2")
     assert sorted(examined(read_folder(tmp_path)).groups.bincount().tolist()) == [1] * 34 + [2] * 6
-    assert {int(scene.source.stem[5:]) for scene in SceneTask(read_yolo(tmp_path), 0).seen} == set(range(6, 40))
+    assert {int(scene.source.stem[5:]) for scene in DetectorTask(read_yolo(tmp_path), 0).seen} == set(range(6, 40))
 
 
 def test_very_unequal_classes_and_one_with_fewer_images_than_folds(tmp_path):

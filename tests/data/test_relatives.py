@@ -16,7 +16,7 @@ from visrec_torch.data.formats.yolo import read_yolo
 from visrec_torch.data.images import to_pil
 from visrec_torch.data.samples import make_sample
 from visrec_torch.data.video import read_frames
-from visrec_torch.tasks.scenes import SceneTask
+from visrec_torch.tasks.detectors.task import DetectorTask
 
 PHOTOS = [to_pil(scene.source) for scene in make_sample("scenes").train]
 
@@ -91,7 +91,7 @@ def test_a_detectors_splits_keep_families_whole(kind, tmp_path):
     family_of = write_families(tmp_path, kind, 15)
     for path in family_of:
         Path(path).with_suffix(".txt").write_text("0 .5 .5 .3 .5")
-    task = SceneTask(read_yolo(tmp_path, r"subject \d+" if kind == "subjects" else None), 0)
+    task = DetectorTask(read_yolo(tmp_path, r"subject \d+" if kind == "subjects" else None), 0)
     sides = [{family_of[str(scene.source)] for scene in side} for side in (task.fitting, task.validation, task.test)]
     assert sum(map(len, sides)) == 15
     assert all(sides)

@@ -159,7 +159,7 @@ def test_libsvm_rows_of_another_width_are_refused_unless_they_are_rare(write, sa
 
 
 def test_frames_outside_a_mot_file_do_not_test_and_one_longer_than_its_video_is_refused(write):
-    from visrec_torch.data.footage import read_video
+    from visrec_torch.data.video_dataset import read_video
 
     root = write(dict.fromkeys(f"frames/{n}.png" for n in range(1, 9)) | {"gt.txt": "2,1,5,5,9,9\n5,1,5,5,9,9"})
     assert list(read_video(root / "frames", labels=root / "gt.txt").test) == [2, 3, 4, 5]

@@ -5,11 +5,12 @@ from torch.nn import functional as F
 from visrec_torch import features
 from visrec_torch.data.scenes import Scene
 from visrec_torch.detection import Bank, LinearTemplate, QuadraticTemplate
-from visrec_torch.detection.boxes import overlaps, suppress
-from visrec_torch.detection.examples import Examples, merge_hardest
-from visrec_torch.detection.learners import fit_linear, fit_template
+from visrec_torch.detection.linear_svm import fit_linear_svm
+from visrec_torch.detection.ops import batched_nms, iou_and_iomin
 from visrec_torch.detection.pyramid import build_pyramid, locate
-from visrec_torch.detection.templates import standardise
+from visrec_torch.detection.rigid.fitting import fit_template
+from visrec_torch.detection.rigid.templates import standardise
+from visrec_torch.detection.rigid.training import WindowCache, merge_hardest
 from visrec_torch.sklearn import SVC
 
 
@@ -75,17 +76,17 @@ def test_suppression_is_greedy_and_within_groups(by_union, device):
     corners = torch.rand(1200, 2) * 150
     boxes = torch.cat([corners, corners + 10 + 20 * torch.rand(1200, 2)], 1)
     scores, images = torch.rand(1200), 2 * torch.randint(3, (1200,))
-    covered, expected = overlaps(boxes, boxes)[0 if by_union else 1], []
+    covered, expected = iou_and_iomin(boxes, boxes)[0 if by_union else 1], []
     rivals = images[:, None] == images
     for image in (0, 2, 4):
         for row in [row for row in scores.argsort(descending=True).tolist() if images[row] == image][:390]:
             if not ((covered[row, expected] > 0.4) & rivals[row, expected]).any():
                 expected.append(row)
-    rows, moved = suppress(*(values.to(device) for values in (boxes, scores, images)), 0.4, 390, by_union)
+    rows, moved = batched_nms(*(values.to(device) for values in (boxes, scores, images)), 0.4, 390, by_union)
     assert rows.tolist() == expected
-    assert overlaps(moved.cpu(), boxes[expected])[0].diagonal().min() > 0.55
+    assert iou_and_iomin(moved.cpu(), boxes[expected])[0].diagonal().min() > 0.55
     assert [
-        float(part) for part in overlaps(torch.tensor([[0.0, 0, 4, 4]]), torch.tensor([[3.0, 0, 5, 4]]))
+        float(part) for part in iou_and_iomin(torch.tensor([[0.0, 0, 4, 4]]), torch.tensor([[3.0, 0, 5, 4]]))
     ] == pytest.approx([0.2, 0.5])
 
 
@@ -93,7 +94,7 @@ def test_merged_negatives_give_the_same_svm():
     x, sides = torch.randn(900, 5), torch.ones(900)
     x[:300] += 0.4
     sides[300:] = -1
-    weights, bias = fit_linear(x.half(), 0.1 * sides, 1e-6)
+    weights, bias = fit_linear_svm(x.half(), 0.1 * sides, 1e-6)
     scores = x[300:].half().float() @ weights + bias
     hard = scores.topk(int((scores > -1.15).sum())).indices
     merged, counts = merge_hardest(x[300:].half(), torch.ones(600), hard, len(hard) - 30)
@@ -101,7 +102,7 @@ def test_merged_negatives_give_the_same_svm():
     fewer = merge_hardest(x[300:].half(), torch.ones(600), hard[scores[hard] > -0.9], 20)
     rest = x[300:][scores <= -0.9].half()
     costs = 0.1 * torch.cat([torch.ones(300), -fewer[1], -torch.ones(len(rest))])
-    again = fit_linear(torch.cat([x[:300].half(), fewer[0], rest]), costs, 1e-6)
+    again = fit_linear_svm(torch.cat([x[:300].half(), fewer[0], rest]), costs, 1e-6)
     torch.testing.assert_close(again, (weights, bias), atol=0.01, rtol=0)
 
 
@@ -110,7 +111,7 @@ def test_mining_learns_the_same_in_a_small_budget():
     scenes = [Scene.of(noise(3, 120, 160), [("thing", (40, 40, 72, 88), False)]) for _ in range(24)]
     probe, scores = features.HOG()(noise(1, 3, 160, 200)), []
     for capacity in (10_000, 160):
-        examples = Examples(linear_bank(features.HOG()), ["thing"], capacity * 4 * 31 * 15, 0.05, 20)
+        examples = WindowCache(linear_bank(features.HOG()), ["thing"], capacity * 4 * 31 * 15, 0.05, 20)
         examples.templates[0].filters.zero_()
         examples.add_objects([(scene, scene.load()) for scene in scenes], ["thing"])
         for seed in range(4):

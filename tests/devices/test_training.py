@@ -61,10 +61,10 @@ def test_training_gives_the_cpus_figure(experiment, stand_in, tmp_path, monkeypa
                 task.on_train_start()
                 for number in range(task.round_count):
                     task.finished.append(task.run_round(number))
-            raise Finished(task.outcome.metrics)
+            raise Finished(task.result.metrics)
 
-        monkeypatch.setattr("visrec_torch.tasks.rounds.RoundTask.run", run)
-        monkeypatch.setattr("visrec_torch.tasks.rounds.RoundTask.device", device)
+        monkeypatch.setattr("visrec_torch.tasks.base.Task.run", run)
+        monkeypatch.setattr("visrec_torch.tasks.base.Task.device", device)
         monkeypatch.setattr("visrec_torch.tasks.self_training.SelfTrainingTask.run", lambda task, *a, **k: run(task))
         monkeypatch.setattr("visrec_torch.tasks.self_training.SelfTrainingTask.folder", tmp_path, raising=False)
         with pytest.raises(Finished) as finished:

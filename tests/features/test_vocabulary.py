@@ -25,7 +25,7 @@ def test_kmeans_reaches_scikit_learn_objective(device):
 def test_a_spatial_pyramid_counts_by_cell(device):
     keypoints = torch.tensor([[0.0, 0, 1, 0], [90, 5, 1, 0], [80, 60, 1, 0], [85, 55, 1, 0]], device=device)
     one = {"keypoints": keypoints, "descriptors": torch.tensor([[0.1], [0.9], [0.8], [1.3]], device=device)}
-    bag = features.Bag(features.Words(torch.tensor([[0.0], [1.0]])), levels=1).to(device)
+    bag = features.Bag(features.Codebook(torch.tensor([[0.0], [1.0]])), levels=1).to(device)
     counts = bag([one, {key: value[:0] for key, value in one.items()}])
     assert (2 * counts).tolist() == [[1, 3, 1, 0, 0, 1, 0, 0, 0, 2], [0] * 10]
 

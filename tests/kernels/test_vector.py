@@ -5,8 +5,8 @@ import torch
 from sklearn.metrics import pairwise
 
 from visrec_torch import kernels
+from visrec_torch._utils.tensors import inner_products
 from visrec_torch.sparse import SparseRows
-from visrec_torch.tensors import inner_products
 
 
 @pytest.mark.parametrize(

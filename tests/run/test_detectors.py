@@ -11,7 +11,7 @@ from visrec_torch.data.images import to_pil
 from visrec_torch.data.samples import make_sample
 from visrec_torch.data.video import read_frames, write_video
 from visrec_torch.metrics import AveragePrecision
-from visrec_torch.tasks.detection import DetectionTask
+from visrec_torch.tasks.rigid import RigidTask
 
 NEW = [scene for scene in make_sample("scenes", draw=1).test if scene.names]
 
@@ -63,7 +63,7 @@ def test_heights_bound_the_search(sample_run):
 
 
 def test_mining_resumes_to_the_same_detector(sample_run, tmp_path, stopped):
-    expected, rounds = sample_run("hog_detector").model, stopped("hog_detector", DetectionTask)
+    expected, rounds = sample_run("hog_detector").model, stopped("hog_detector", RigidTask)
     resumed = visrec_torch.train("hog_detector", output_dir=tmp_path).model
     assert rounds == [0, 1, 2, 2, 3, 4]
     torch.testing.assert_close(resumed.state_dict(), expected.state_dict(), atol=1e-4, rtol=0)

@@ -17,11 +17,11 @@ from typer.testing import CliRunner
 
 import visrec_torch
 from visrec_torch import InputError
+from visrec_torch._utils.files import locked
 from visrec_torch.cli import app
-from visrec_torch.files import locked
+from visrec_torch.features import cache as feature_cache
 from visrec_torch.solvers.fused import compile_loop
-from visrec_torch.tasks import feature_cache
-from visrec_torch.tasks.classification import ClassificationTask
+from visrec_torch.tasks.classification.task import ClassificationTask
 
 STOPPED_RUN = Path(__file__).parents[1] / "released" / "0.3.0" / "stopped_run"
 QUICK = {"C": 1, "gamma": 1, "folds": 2}
@@ -69,7 +69,7 @@ def test_a_run_whose_model_is_damaged_is_not_finished(sample_run, tmp_path):
 def test_trimming_the_cache_removes_only_its_entries(tmp_path, monkeypatch):
     monkeypatch.setenv("VISREC_CACHE", str(tmp_path))
     monkeypatch.setattr(feature_cache, "LIMIT", 1)
-    cache = feature_cache.FeatureCache([], torch.device("cpu"))
+    cache = feature_cache.FeatureCache(b"", torch.device("cpu"))
     for key in ("a" * 64, "b" * 64 + "-0-4095"):
         cache.put(key, torch.zeros(3))
     for path in (cache.folder / "notes.txt", tmp_path / "features/mine" / ("c" * 64), tmp_path / "features/list"):

@@ -6,7 +6,7 @@ from PIL import Image
 
 import visrec_torch
 from visrec_torch import InputError
-from visrec_torch.tasks.classification import ClassificationTask
+from visrec_torch.tasks.classification.task import ClassificationTask
 
 METHODS = "svm_rbf svm_cubic ensemble_rbf classical_rbf quadratic fisher nearest_neighbor linear"
 

@@ -6,10 +6,10 @@ import visrec_torch
 from visrec_torch import features
 from visrec_torch.data.folder import read_folder
 from visrec_torch.data.samples import make_sample
+from visrec_torch.features import cache as feature_cache
 from visrec_torch.reports.words import equal_error
-from visrec_torch.run.config import build_recipe
-from visrec_torch.tasks import feature_cache
-from visrec_torch.tasks.classification import ClassificationTask
+from visrec_torch.run.config import build
+from visrec_torch.tasks.classification.task import ClassificationTask
 
 METHODS = {
     "bag_of_keypoints": "naive_bayes svm_linear svm_quadratic svm_cubic boosting",
@@ -53,7 +53,9 @@ def test_features_are_never_learnt_on_the_examples_they_test(feature_folds, tmp_
         {"_target_": "visrec_torch.features.Vectors"},
         {"_target_": "visrec_torch.classifiers.NeighbourLearner"},
     )
-    recipe = build_recipe({"features": {"x": {"extract": extract}}, "methods": {"near": {"learner": learner}}})
+    recipe = ClassificationTask.build_config(
+        {"features": {"x": {"extract": extract}}, "methods": {"near": {"learner": learner}}}, build
+    )
     recipe.features["x"].learn, recipe.feature_folds = Spy(), feature_folds
     task = ClassificationTask(recipe, make_sample("vectors"), 0)
     task.on_train_start()
@@ -76,7 +78,9 @@ def test_the_cache_follows_content_and_settings(photos, tmp_path, monkeypatch):
         learner = {"_target_": "visrec_torch.classifiers.NeighbourLearner"}
         model = {"features": {"x": {"extract": extract}}, "methods": {"near": {"learner": learner}}, "cache": True}
         task = ClassificationTask(
-            build_recipe(model | {"frame": {"_target_": "visrec_torch.features.Frame"}}), read_folder(photos), 0
+            ClassificationTask.build_config(model | {"frame": {"_target_": "visrec_torch.features.Frame"}}, build),
+            read_folder(photos),
+            0,
         )
         task.on_train_start()
         return len(extracted), task.extracted.pools["x"].values

@@ -9,14 +9,15 @@ from visrec_torch.cli import app
 from visrec_torch.data.images import to_pil
 from visrec_torch.data.samples import make_sample
 from visrec_torch.data.scenes import Scene
-from visrec_torch.tasks.part_models import PartTask, fit_context
-from visrec_torch.tasks.stored_maps import StoredMaps
+from visrec_torch.detection.dpm.context import fit_context
+from visrec_torch.detection.dpm.pyramid_cache import PyramidCache
+from visrec_torch.tasks.dpm import DPMTask
 
 SCENE = make_sample("scenes", draw=1).test[1]
 
 
 def test_stages_resume_to_the_same_detector(sample_run, tmp_path, stopped):
-    expected, rounds = sample_run("dpm"), stopped("dpm", PartTask)
+    expected, rounds = sample_run("dpm"), stopped("dpm", DPMTask)
     resumed = visrec_torch.train("dpm", output_dir=tmp_path)
     assert rounds == [0, 1, 2, 2, 3, 4, 5, 6, 7]
     torch.testing.assert_close(resumed.model.state_dict(), expected.model.state_dict(), atol=1e-4, rtol=0)
@@ -33,8 +34,8 @@ def test_views_gain_on_tilted_images(sample_run):
 
 
 def test_cached_features_are_read_back_unchanged(monkeypatch):
-    fresh = StoredMaps(-1, 3, torch.device("cpu"), cache=False)[SCENE]
-    stored = StoredMaps(-1, 3, torch.device("cpu"), cache=True)
+    fresh = PyramidCache(-1, 3, torch.device("cpu"), cache=False)[SCENE]
+    stored = PyramidCache(-1, 3, torch.device("cpu"), cache=True)
     stored[SCENE]
     monkeypatch.setattr(Scene, "load", None)
     assert torch.equal(stored[SCENE].cells, fresh.cells)

@@ -48,7 +48,7 @@ def test_a_process_that_dies_ends_the_run_and_mining_resumes(sample_run, tmp_pat
 
 SHARED_SOLVING = """
 import sys, torch, visrec_torch
-from visrec_torch import processes
+from visrec_torch._utils import processes
 from visrec_torch.classifiers import Examples, SVMLearner
 torch.manual_seed(0)
 x, labels = torch.randn(150, 4), torch.arange(150) % 5

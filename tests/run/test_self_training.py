@@ -6,10 +6,11 @@ from typer.testing import CliRunner
 
 import visrec_torch
 from visrec_torch.cli import app
-from visrec_torch.data.footage import read_mot, read_video
+from visrec_torch.data.formats.mot import read_mot
 from visrec_torch.data.images import to_pil
 from visrec_torch.data.samples import make_sample
 from visrec_torch.data.video import write_video
+from visrec_torch.data.video_dataset import read_video
 from visrec_torch.detection import BoostedTemplate
 from visrec_torch.exporting import has_torchscript
 from visrec_torch.tasks.self_training import SelfTrainingTask

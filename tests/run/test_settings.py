@@ -118,7 +118,7 @@ def test_a_mistyped_tag_of_timms_lists_the_real_ones():
     "data",
     [
         {"_target_": "os.mkdir", "path": "{mark}"},
-        {"_target_": "visrec_torch.files.write_text", "path": "{mark}", "text": ""},
+        {"_target_": "visrec_torch._utils.files.write_text", "path": "{mark}", "text": ""},
         {"_target_": "visrec_torch.data.folder.read_folder", "root": {"_target_": "os.mkdir", "path": "{mark}"}},
         "not a section",
     ],

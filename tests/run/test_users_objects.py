@@ -17,7 +17,7 @@ from visrec_torch.cli import app
 from visrec_torch.data.samples import make_sample
 from visrec_torch.data.scenes import Scene, SceneSet
 from visrec_torch.features.resizing import resize
-from visrec_torch.tasks.validation import carry_thresholds
+from visrec_torch.tasks.detectors.validation import carry_thresholds
 
 ARROW = np.array([(0, 0.5), (0.5, 0), (0.5, 0.35), (1, 0.35), (1, 0.65), (0.5, 0.65), (0.5, 1)])
 QUICK = {"rounds": 1, "texture": False, "cells": 30}
@@ -144,10 +144,10 @@ def test_thresholds_follow_the_scores_of_a_refit():
 
 
 def test_the_combiner_is_judged_on_other_scenes_than_fit_it():
-    from visrec_torch.detection.designs import ComponentDesign
-    from visrec_torch.tasks.detection import DetectionTask
+    from visrec_torch.detection.rigid.config import ComponentsConfig
+    from visrec_torch.tasks.rigid import RigidTask
 
-    teaching, judging = DetectionTask(ComponentDesign(C=1), make_sample("scenes"), 0)._teaching_and_judging()
+    teaching, judging = RigidTask(ComponentsConfig(C=1), make_sample("scenes"), 0)._teaching_and_judging()
     assert teaching and judging and not {s.digest for s in teaching} & {s.digest for s in judging}  # noqa: PT018
 
 

@@ -11,8 +11,8 @@ import torch
 from torchvision.ops import box_iou
 
 import visrec_torch
+from visrec_torch._utils.files import locked
 from visrec_torch.data.video import read_frames, read_from
-from visrec_torch.files import locked
 from visrec_torch.search.appearances import appearances
 from visrec_torch.search.detecting import Detectors
 from visrec_torch.search.indexing import update_index

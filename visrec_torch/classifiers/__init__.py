@@ -5,11 +5,11 @@ from visrec_torch.classifiers.boosting import BoostLearner, GeometryLearner, Stu
 from visrec_torch.classifiers.gaussian import Affine, GaussianLearner, Gaussians
 from visrec_torch.classifiers.neighbours import NearestNeighbour, NeighbourLearner
 from visrec_torch.classifiers.pipeline import ImageClassifier, VectorClassifier
-from visrec_torch.classifiers.prepared import Prepared
 from visrec_torch.classifiers.radial import RadialLearner, RadialNetwork
-from visrec_torch.classifiers.rules import OneVsRest, Tournament, Vote
+from visrec_torch.classifiers.rules import OneVsOne, OneVsRest, Tournament
 from visrec_torch.classifiers.svm import SVM, KernelMachines, LinearMachines
 from visrec_torch.classifiers.svm_learner import SVMLearner
+from visrec_torch.classifiers.transformed import TransformedLearner
 from visrec_torch.data.examples import Examples
 
 __all__ = [
@@ -26,14 +26,14 @@ __all__ = [
     "NaiveBayesLearner",
     "NearestNeighbour",
     "NeighbourLearner",
+    "OneVsOne",
     "OneVsRest",
-    "Prepared",
     "RadialLearner",
     "RadialNetwork",
     "SVMLearner",
     "Stumps",
     "Tournament",
+    "TransformedLearner",
     "VectorClassifier",
-    "Vote",
     "WeakGeometry",
 ]

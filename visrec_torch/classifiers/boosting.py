@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from visrec_torch._utils.tensors import hold, row_tiles, tile_rows
 from visrec_torch.classifiers.tuned import TunedLearner
 from visrec_torch.data.examples import Examples
 from visrec_torch.features.geometry import WeakCounts, common_pairs
-from visrec_torch.tensors import hold, row_tiles, tile_rows
 
 _LEVELS = 8  # thresholds tried on a feature
 _CHOICES = 1500  # weak classifiers that a round chooses among: quicker than all, and it overfits less
@@ -85,7 +85,7 @@ class BoostLearner(TunedLearner):
 
 
 class WeakGeometry(nn.Module):
-    """`features.Words` to scores."""
+    """`features.Codebook` to scores."""
 
     def __init__(self, counters: Iterable[WeakCounts], stumps: Stumps) -> None:
         super().__init__()

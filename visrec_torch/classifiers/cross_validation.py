@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from visrec_torch._utils.tensors import tile_rows
 from visrec_torch.kernels.matrix import KernelMatrix
 from visrec_torch.solvers.dual import Limits, Solution, solve_dual
 from visrec_torch.sparse import SparseRows
-from visrec_torch.tensors import tile_rows
 
 
 def weigh(problems: SparseRows, weights: Tensor) -> SparseRows:

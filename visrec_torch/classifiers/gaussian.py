@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from visrec_torch._utils.tensors import hold, inner_products
 from visrec_torch.classifiers.tuned import TunedLearner
 from visrec_torch.data.examples import Examples
 from visrec_torch.errors import InputError
-from visrec_torch.tensors import hold, inner_products
 
 
 class Affine(nn.Module):

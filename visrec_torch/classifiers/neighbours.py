@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from visrec_torch._utils.tensors import hold, row_tiles, tile_rows
 from visrec_torch.classifiers.tuned import TunedLearner
 from visrec_torch.data.examples import Examples
 from visrec_torch.kernels import RBF, DistanceKernel
-from visrec_torch.tensors import hold, row_tiles, tile_rows
 
 
 class NearestNeighbour(nn.Module):

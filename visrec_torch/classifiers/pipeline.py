@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from visrec_torch.features.images import Frame, Images, Mirror, is_empty
+from visrec_torch.predictor import Predictor
 
 
-class ImageClassifier(nn.Module):
+class ImageClassifier(Predictor):
     """Takes a list of uint8 `[3, H, W]` images of any sizes, or one `[N, 3, H, W]` tensor.
 
     With `mirror`, the scores of an image and of its mirror image are averaged.
@@ -31,9 +32,12 @@ class ImageClassifier(nn.Module):
     def forward(self, images: Images) -> Tensor:
         if is_empty(images):
             return torch.zeros(0, len(self.classes))
-        return self.framed_scores(self.frame(images))
+        return self.class_scores(self.frame(images))
 
-    def framed_scores(self, images: Images) -> Tensor:
+    def prepare(self, image: Tensor) -> Tensor:
+        return self.frame.change(image[None])[0]
+
+    def class_scores(self, images: Images) -> Tensor:
         """Scores for images that `frame` has seen already. Their values may be any floats."""
         scores = self.head(self.features(images))
         if self.mirror:
@@ -41,7 +45,7 @@ class ImageClassifier(nn.Module):
         return scores.float()
 
 
-class VectorClassifier(nn.Module):
+class VectorClassifier(Predictor):
     """Takes `[N, width]`."""
 
     classes: list[str]
@@ -49,6 +53,9 @@ class VectorClassifier(nn.Module):
     def __init__(self, classes: Sequence[str], features: nn.Module, head: nn.Module, width: int) -> None:
         super().__init__()
         self.classes, self.features, self.head, self.width = list(classes), features, head, width
+
+    def vector_width(self) -> int:
+        return self.width
 
     def forward(self, rows: Tensor) -> Tensor:
         if rows.dim() != 2 or rows.shape[1] != self.width:

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from visrec_torch._utils.tensors import hold, take
 from visrec_torch.classifiers.gaussian import Affine
 from visrec_torch.classifiers.tuned import TunedLearner
 from visrec_torch.data.examples import Examples
 from visrec_torch.kernels.vector import squared_distances
 from visrec_torch.solvers.kmeans import kmeans
-from visrec_torch.tensors import hold, take
 
 
 class RadialNetwork(nn.Module):

@@ -59,7 +59,7 @@ class Pairwise(Rule):
         return replace(halves, offsets=halves.offsets[::2].contiguous(), values=sides)
 
 
-class Vote(Pairwise):
+class OneVsOne(Pairwise):
     """Every pair plays. A score is the matches won, plus under a third of a point for their margins."""
 
     def class_sums(self, per_pair: Tensor) -> Tensor:
@@ -101,7 +101,8 @@ class Tournament(Pairwise):
         return scores.scatter_add(0, survivors, torch.ones_like(survivors, dtype=scores.dtype)).T
 
 
-RULES = {"vote": Vote, "tournament": Tournament, "one_vs_rest": OneVsRest}
+Vote = OneVsOne  # as pickled estimators of version 0.3 name it
+RULES = {"vote": OneVsOne, "tournament": Tournament, "one_vs_rest": OneVsRest}
 
 
 def make_rule(name: str, class_count: int) -> Rule:

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from visrec_torch._utils.tensors import hold, inner_products, row_tiles, spans, take, tile_rows
 from visrec_torch.classifiers.rules import Rule
 from visrec_torch.kernels.matrix import KernelMatrix
 from visrec_torch.kernels.vector import RBF, Laplacian, Linear
 from visrec_torch.solvers.dual import Solution
 from visrec_torch.sparse import SparseRows, sparse_product
-from visrec_torch.tensors import hold, inner_products, row_tiles, spans, take, tile_rows
 
 _RIDGE = 1e-3  # beside kernel values of up to 1
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from visrec_torch._utils.tensors import spans
 from visrec_torch.classifiers.balancing import equal_shares, fit_offsets
 from visrec_torch.classifiers.cross_validation import CrossValidation, weigh
 from visrec_torch.classifiers.rules import OneVsRest, Pairwise, Rule, make_rule
@@ -18,7 +19,6 @@ from visrec_torch.kernels import RBF, ChiSquared, DistanceKernel, Intersection, 
 from visrec_torch.kernels.comparisons import CentredProducts, Comparisons, Subset, compare_within, splits_in_two
 from visrec_torch.kernels.matrix import KernelMatrix
 from visrec_torch.solvers.dual import Limits, Solution, solve_dual
-from visrec_torch.tensors import spans
 
 KERNELS: dict[str, Callable[[], nn.Module]] = {
     "linear": Linear,

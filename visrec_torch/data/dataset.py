@@ -1,7 +1,7 @@
 """A labelled set of images or vectors, as every reader returns it."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -93,6 +93,10 @@ class Dataset:
         test = None if self.test is None else self.test.tolist()
         seen = repr((self.digests, self.targets, self.subjects, test)) + identity_of(self.pixel_range)
         return hashlib.sha256((seen + ("" if self.relatives is None else repr(self.relatives))).encode()).hexdigest()
+
+    def sources(self, rows: Iterable[int]) -> list[tuple[str, Any]]:
+        """The digest and the item of some examples, by which a model knows whether it trained on them."""
+        return [(self.digests[row], self.items[row]) for row in rows]
 
     def load(self, row: int) -> Tensor:
         item = self.items[row]

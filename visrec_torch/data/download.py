@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.request import urlopen
 
+from visrec_torch._utils.files import cache_folder
+from visrec_torch._utils.progress import track
 from visrec_torch.errors import InputError
-from visrec_torch.files import cache_folder
-from visrec_torch.progress import track
 
 _CHUNK = 2**20
 

@@ -7,9 +7,9 @@ from typing import Any, Protocol, Self
 import torch
 from torch import Tensor, nn
 
+from visrec_torch._utils.tensors import take
 from visrec_torch.data.folds import assign_folds
 from visrec_torch.errors import InputError
-from visrec_torch.tensors import take
 
 Values = Tensor | list[dict[str, Tensor]]  # one row for each example, or its keypoints and descriptors
 

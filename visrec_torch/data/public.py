@@ -5,10 +5,10 @@ from pathlib import Path, PureWindowsPath
 
 import torch
 
+from visrec_torch._utils.files import find_images, read_text
 from visrec_torch.data.dataset import Dataset
 from visrec_torch.data.download import Download, locate
 from visrec_torch.errors import InputError
-from visrec_torch.files import find_images, read_text
 
 _LABELS = "https://raw.githubusercontent.com/keyork/cpd-2020-summer/a9664cd61f616e65b1fae5c027c23097c598ef93/label"
 _LFW = (

@@ -3,12 +3,12 @@
 import re
 from pathlib import Path
 
+from visrec_torch._utils.files import find_images, read_text
 from visrec_torch.data.images import image_size
 from visrec_torch.data.scenes import Scene, SceneSet
 from visrec_torch.data.skipped import Skipped
 from visrec_torch.data.survey import survey_images
 from visrec_torch.errors import InputError
-from visrec_torch.files import find_images, read_text
 
 
 def _root(root: str | None, kind: str, name: str) -> Path:

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from visrec_torch.data.dataset import Dataset
-from visrec_torch.data.footage import Footage
 from visrec_torch.data.scenes import Marked, Scene, SceneSet
+from visrec_torch.data.video_dataset import VideoDataset
 from visrec_torch.errors import InputError
 
 Random = np.random.Generator
@@ -130,7 +130,7 @@ def _scenes(classes: Random, rng: Random) -> SceneSet:
     return SceneSet("scenes", scenes[:40], scenes[40:])
 
 
-def _footage(classes: Random, rng: Random) -> Footage:
+def _footage(classes: Random, rng: Random) -> VideoDataset:
     """Walkers who cross a cluttered square, and look larger lower down."""
     count, side, walkers = 60, 192, 3
     clutter = _random_ellipses(classes, (40,), 1.0, (0.02, 0.2))
@@ -151,10 +151,10 @@ def _footage(classes: Random, rng: Random) -> Footage:
         frames.append(np.concatenate([clutter, figures]))
         labels[number + 1] = [("", box.tolist(), False) for box in boxes]
     images = paint(np.stack(frames), np.full((count, 3), 0.55), (side, side), 3, rng)
-    return Footage("footage", images, range(1, 41), range(41, count + 1), labels)
+    return VideoDataset("footage", images, range(1, 41), range(41, count + 1), labels)
 
 
-_KINDS: dict[str, Callable[[Random, Random], Dataset | SceneSet | Footage]] = {
+_KINDS: dict[str, Callable[[Random, Random], Dataset | SceneSet | VideoDataset]] = {
     "scenes": _scenes,
     "footage": _footage,
     "faces": _faces,
@@ -164,7 +164,7 @@ _KINDS: dict[str, Callable[[Random, Random], Dataset | SceneSet | Footage]] = {
 }
 
 
-def make_sample(kind: str, seed: int = 0, draw: int = 0, root: str | None = None) -> Dataset | SceneSet | Footage:
+def make_sample(kind: str, seed: int = 0, draw: int = 0, root: str | None = None) -> Dataset | SceneSet | VideoDataset:
     if root is not None:
         raise InputError("data.root needs the kind of data too, such as data=folder.")
     if kind not in _KINDS:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from visrec_torch._utils.files import IMAGE_SUFFIXES
 from visrec_torch.errors import InputError
-from visrec_torch.files import IMAGE_SUFFIXES
 
 UNREADABLE, MISSING = "cannot be read", "missing"
 _MOST_NAMED = 5

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from visrec_torch._utils.progress import track
 from visrec_torch.data.dataset import Dataset
 from visrec_torch.data.depth import PixelRange, choose_range, deep_colour
 from visrec_torch.data.images import UnreadableImage, in_own_range, in_threads, opened, orientation, upright_size
 from visrec_torch.data.near_copies import THUMBNAIL_SIDE
 from visrec_torch.data.relatives import find_relatives
 from visrec_torch.data.skipped import UNREADABLE, Skipped
-from visrec_torch.progress import track
 
 
 @dataclass(slots=True)

@@ -13,9 +13,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from visrec_torch._utils.files import replacing
+from visrec_torch._utils.progress import say
 from visrec_torch.errors import InputError
-from visrec_torch.files import replacing
-from visrec_torch.progress import say
 
 _STATE_THEIR_LENGTH = ("mov", "matroska", "avi")  # other formats' is estimated from the file's size or its end
 _LONGEST_PAUSE = 10.0  # seconds in a transport stream, beyond which FFmpeg too takes a jump for a join of two clips
@@ -26,7 +26,7 @@ class IncompleteVideo(InputError):
 
 
 @dataclass(frozen=True)
-class Frame:
+class VideoFrame:
     """A frame's place in its video. Both count from 0, and time is in seconds."""
 
     path: Path
@@ -132,7 +132,7 @@ def count_frames(path: Path) -> tuple[int, str | None]:
         return video.packets_read, video.fault()
 
 
-def _placed(video: _Video, path: Path) -> Iterator[tuple[Frame, Any]]:
+def _placed(video: _Video, path: Path) -> Iterator[tuple[VideoFrame, Any]]:
     """Each decoded frame with its place, on one clock from 0. A lost frame keeps its number, which labels go by."""
     number, time, offset, step, may_restart = -1, -video.step, None, video.step, video.may_restart
     for frame in video.decoded():
@@ -144,12 +144,12 @@ def _placed(video: _Video, path: Path) -> Iterator[tuple[Frame, Any]]:
                 offset = time + step - stamp
         before, time = time, time + step if stamp is None else stamp + offset
         number += max(1, round((time - before) / step)) if video.damaged else 1
-        yield Frame(path, number, max(0.0, time)), frame
+        yield VideoFrame(path, number, max(0.0, time)), frame
 
 
 def read_frames(
-    path: Path, wanted: Callable[[Frame], bool] | None = None, count: int | None = None
-) -> Iterator[tuple[Frame, Tensor]]:
+    path: Path, wanted: Callable[[VideoFrame], bool] | None = None, count: int | None = None
+) -> Iterator[tuple[VideoFrame, Tensor]]:
     """Each frame that is `wanted`, with its upright uint8 `[3, H, W]` image. A damaged frame is passed over.
 
     A file that is cut off or much damaged ends in `IncompleteVideo`, unless a `count` of frames to read is given.

@@ -1,18 +1,21 @@
-"""Sliding-window detectors: a pyramid, a scorer of all its windows, and suppression."""
+"""Sliding-window detectors: an image pyramid, a feature map, a score for every window, and NMS."""
 
-from visrec_torch.detection.components import Components
-from visrec_torch.detection.detector import Detector
-from visrec_torch.detection.finder import BoxFinder
-from visrec_torch.detection.parts.detector import PartDetector
-from visrec_torch.detection.parts.model import PartModel
-from visrec_torch.detection.templates import Bank, BoostedTemplate, LinearTemplate, QuadraticTemplate
+from visrec_torch.detection.base import BaseDetector
+from visrec_torch.detection.dpm.detector import PartDetector
+from visrec_torch.detection.dpm.model import PartModel
+from visrec_torch.detection.feature_map import FeatureMap
+from visrec_torch.detection.rigid.bank import Bank
+from visrec_torch.detection.rigid.components import Components
+from visrec_torch.detection.rigid.detector import Detector
+from visrec_torch.detection.rigid.templates import BoostedTemplate, LinearTemplate, QuadraticTemplate
 
 __all__ = [
     "Bank",
+    "BaseDetector",
     "BoostedTemplate",
-    "BoxFinder",
     "Components",
     "Detector",
+    "FeatureMap",
     "LinearTemplate",
     "PartDetector",
     "PartModel",

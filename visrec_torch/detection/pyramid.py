@@ -1,4 +1,4 @@
-"""All the scales of an image on one canvas, so that features and scores are each one pass."""
+"""Image pyramids. All the levels lie on one canvas, so that features and scores are each one pass."""
 
 import math
 from typing import NamedTuple
@@ -16,9 +16,7 @@ class Pyramid(NamedTuple):
     origins: Tensor  # [L, 2]: x and y on the canvas of each level's first pixel
     scales: Tensor  # [L, 2]: along x and y
     size: Tensor  # the input's width and height
-    places: list[
-        list[int]
-    ]  # each level's x, y, height and width on the canvas, for loops that must not wait on a device
+    places: list[list[int]]  # each level's x, y, height and width on the canvas, for loops that must not wait on a GPU
 
 
 def scales_between(largest: float, smallest: float, step: float) -> list[float]:
@@ -30,7 +28,7 @@ def scales_between(largest: float, smallest: float, step: float) -> list[float]:
 
 
 def pack(blocks: list[list[int]]) -> tuple[list[list[int]], int, int]:
-    """Shelves for blocks of falling height and width: the left and top of each, and the whole height and width."""
+    """Shelf packing of blocks of falling size: the left and top of each, and the whole height and width."""
     shelves: list[list[int]] = []  # the top of each, and how much of its width is taken
     corners: list[list[int]] = []
     height, width = 0, blocks[0][1]
@@ -47,11 +45,17 @@ def pack(blocks: list[list[int]]) -> tuple[list[list[int]], int, int]:
     return corners, height, width
 
 
+def scaled_size(batch: Tensor, scale: float) -> list[int]:
+    """The height and width of `[N, C, H, W]` at a scale."""
+    size = [max(1, int(side * scale + 0.5)) for side in batch.shape[2:]]
+    if size[0] * size[1] > 200_000_000:
+        raise ValueError("The image would grow past 200 megapixels to find objects this small. Raise min_height.")
+    return size
+
+
 def build_pyramid(batch: Tensor, scales: list[float], pad: int) -> Pyramid:
     """From uint8 `[N, C, H, W]` and falling scales. Each level repeats its edge for at least `pad` pixels."""
-    sizes = [[max(1, int(side * scale + 0.5)) for side in batch.shape[2:]] for scale in scales]
-    if sizes[0][0] * sizes[0][1] > 200_000_000:
-        raise ValueError("The image would grow past 200 megapixels to find objects this small. Raise min_height.")
+    sizes = [scaled_size(batch, scale) for scale in scales]
     blocks = [[(side + 2 * pad + 7) // 8 for side in size] for size in sizes]
     corners, height, width = pack(blocks)
     canvas = batch.new_zeros(batch.shape[0], batch.shape[1], 8 * height, 8 * width)
@@ -78,12 +82,11 @@ def whole_windows(pyramid: Pyramid, stride: int, height: int, width: int, shape:
 
     Window (row, column) starts at canvas pixel stride · (row + 1, column + 1), and is `height` × `width` pixels.
     """
-    owner = F.pad(pyramid.owner, [0, width // 8 + 3, 0, height // 8 + 3], value=-1.0)
+    owner = F.pad(pyramid.owner, [0, (width + 2 * stride) // 8 + 1, 0, (height + 2 * stride) // 8 + 1], value=-1.0)
     ys, xs = [torch.arange(count, device=owner.device) * stride for count in shape]
     first = owner[ys // 8].index_select(1, xs // 8)
-    return (first >= 0) & (
-        first == owner[(ys + height + 2 * stride - 1) // 8].index_select(1, (xs + width + 2 * stride - 1) // 8)
-    )
+    last = owner[(ys + height + 2 * stride - 1) // 8].index_select(1, (xs + width + 2 * stride - 1) // 8)
+    return (first >= 0) & (first == last)
 
 
 def locate(pyramid: Pyramid, stride: int, rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
@@ -98,12 +101,12 @@ def to_input(pyramid: Pyramid, levels: Tensor, corners: Tensor, boxes: Tensor) -
     return (boxes + corners.tile([2])) / pyramid.scales[levels].tile([2])
 
 
-def cut(image: Tensor, box: Tensor, place: Tensor, height: int, width: int) -> Tensor:
-    """A `[C, height, width]` window of an image, scaled alike both ways so that `box` falls on `place`."""
-    have, want = (box[2:] - box[:2]).tolist(), (place[2:] - place[:2]).tolist()
-    tall = want[1] / (want[0] + want[1])  # the longer side is the surer guide to the size
-    zoom = (have[1] / want[1]) ** tall * (have[0] / want[0]) ** (1 - tall)
-    left, top = ((box[:2] + box[2:] - zoom * (place[:2] + place[2:])) / 2).round().long().tolist()
+def crop_and_resize(image: Tensor, box: Tensor, target: Tensor, height: int, width: int) -> Tensor:
+    """A `[C, height, width]` window of an image, scaled alike both ways so that `box` falls on `target`."""
+    size, target_size = (box[2:] - box[:2]).tolist(), (target[2:] - target[:2]).tolist()
+    height_weight = target_size[1] / (target_size[0] + target_size[1])  # the longer side is the surer guide to the size
+    zoom = (size[1] / target_size[1]) ** height_weight * (size[0] / target_size[0]) ** (1 - height_weight)
+    left, top = ((box[:2] + box[2:] - zoom * (target[:2] + target[2:])) / 2).round().long().tolist()
     rows = torch.arange(top, top + max(1, round(zoom * height)), device=image.device).clamp(0, image.shape[1] - 1)
     columns = torch.arange(left, left + max(1, round(zoom * width)), device=image.device).clamp(0, image.shape[2] - 1)
     window = image.permute(1, 2, 0).index_select(0, rows).index_select(1, columns).permute(2, 0, 1)

@@ -14,7 +14,7 @@ from visrec_torch.features.local import SIFT, LocalFeatures
 from visrec_torch.features.moments import SIFTMoments
 from visrec_torch.features.pixels import LocalLevels, RangeLearner, Rescale, Thumbnail, Vectors
 from visrec_torch.features.sets import SetGaussians, SetLearner, Sets
-from visrec_torch.features.vocabulary import Bag, VocabularyLearner, Words
+from visrec_torch.features.vocabulary import Bag, Codebook, VocabularyLearner
 
 __all__ = [
     "HOG",
@@ -23,6 +23,7 @@ __all__ = [
     "Backbone",
     "Bag",
     "Chain",
+    "Codebook",
     "ColourHistogram",
     "Concatenate",
     "DenseSIFT",
@@ -48,6 +49,5 @@ __all__ = [
     "Vectors",
     "VocabularyLearner",
     "WeakCounts",
-    "Words",
     "pretrained_backbone",
 ]

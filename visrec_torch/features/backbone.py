@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from visrec_torch._utils.tensors import hold, row_tiles, tile_rows
 from visrec_torch.errors import InputError
 from visrec_torch.features.images import Images, Resize
-from visrec_torch.tensors import hold, row_tiles, tile_rows
 
 
 def _create(name: str, size: int, pretrained: bool) -> Any:

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from visrec_torch._utils.tensors import tile_rows
 from visrec_torch.features.filters import blur, differences
 from visrec_torch.features.scale_space import Regions, ScaleSpace, choose, neighbourhoods, octave_of, sample_patches
-from visrec_torch.tensors import tile_rows
 
 
 def _turning_points(maps: Tensor, number: int, floor: float, subtract: bool) -> Tensor:

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from visrec_torch._utils.tensors import square_root
 from visrec_torch.errors import InputError
 from visrec_torch.features.filters import blur, differences, eight_directions, separable
 from visrec_torch.features.images import Images, batches, grey
-from visrec_torch.tensors import square_root
 
 
 def normalise_sift(histograms: Tensor, root: bool, floor: float) -> Tensor:

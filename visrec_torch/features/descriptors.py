@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from visrec_torch._utils.tensors import square_root
 from visrec_torch.features.dense import normalise_sift
 from visrec_torch.features.filters import differences, eight_directions
 from visrec_torch.features.scale_space import Regions, ScaleSpace, sample_patches
-from visrec_torch.tensors import square_root
 
 
 def orientations(space: ScaleSpace, regions: Regions, several: bool) -> tuple[Tensor, Tensor]:

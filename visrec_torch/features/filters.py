@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from visrec_torch.tensors import tile_rows
+from visrec_torch._utils.tensors import tile_rows
 
 
 def _filter_last_axis(x: Tensor, taps: Tensor, stride: int, block: int) -> Tensor:

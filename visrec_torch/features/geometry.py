@@ -5,15 +5,15 @@ import math
 import torch
 from torch import Tensor, nn
 
+from visrec_torch._utils.tensors import hold, inner_products, row_tiles, spans, tile_rows
 from visrec_torch.errors import InputError
 from visrec_torch.features.vocabulary import count_words, relative_places
-from visrec_torch.tensors import hold, inner_products, row_tiles, spans, tile_rows
 
 KINDS = ("counts", "containment", "thirds", "same_scale", "same_orientation", "above", "left_of")
 
 
 class WeakCounts(nn.Module):
-    """`Words` to counts of one kind.
+    """`Codebook` to counts of one kind.
 
     "counts" has one for each word. "containment" counts the other keypoints within 3σ of that word's, and "thirds"
     its own in each third of the height and the width that the image's keypoints span. The other kinds count the

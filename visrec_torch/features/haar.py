@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from visrec_torch._utils.tensors import square_root
 from visrec_torch.errors import InputError
 from visrec_torch.features.images import Images, same_size
-from visrec_torch.tensors import square_root
 
 
 def wavelets(blocks: Tensor) -> Tensor:
@@ -34,7 +34,9 @@ class Haar(nn.Module):
         super().__init__()
         if cell < 2 or cell % 2:
             raise InputError(f"A Haar cell is an even number of pixels, not {cell}.")
-        self.cell, self.reach, self.channels = cell, 2, 15
+        self.cell, self.radius = cell, 2  # of the square of cells whose mean response is the divisor
+        self.stride, self.channels, self.padding = cell, 15, 3 * cell
+        self.mirrored_channels: list[int] | None = None  # the fine wavelets lie off the cell's centre
 
     def forward(self, images: Images) -> Tensor:
         maps: list[Tensor] = []
@@ -46,6 +48,6 @@ class Haar(nn.Module):
             blocks = F.avg_pool2d(batch.float(), self.cell // 2).contiguous()
             fine = F.pixel_unshuffle(wavelets(blocks)[:, :, 1 : 2 * rows + 1, 1 : 2 * columns + 1], 2)
             responses = torch.cat([fine, wavelets(F.avg_pool2d(blocks, 2))], 1)
-            around = F.avg_pool2d(responses.mean(1, keepdim=True), 2 * self.reach + 1, 1, self.reach, False, False)
+            around = F.avg_pool2d(responses.mean(1, keepdim=True), 2 * self.radius + 1, 1, self.radius, False, False)
             maps.append(square_root(responses.div_(around + 1.0)))  # a grey level of noise is not magnified
         return torch.cat(maps)

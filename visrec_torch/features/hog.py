@@ -6,11 +6,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from visrec_torch._utils.tensors import square_root
 from visrec_torch.errors import InputError
 from visrec_torch.features.filters import differences
 from visrec_torch.features.histograms import LBP
 from visrec_torch.features.images import Images, same_size
-from visrec_torch.tensors import square_root
+
+# In a mirror image, the direction θ becomes 180° − θ, and the blocks on the left and the right change places.
+MIRRORED_CHANNELS = (*range(9, -1, -1), *range(17, 9, -1), 18, *range(26, 18, -1), 29, 30, 27, 28)
 
 
 def strongest_gradient(batch: Tensor) -> tuple[Tensor, Tensor]:
@@ -73,8 +76,10 @@ class HOG(nn.Module):
         super().__init__()
         if cell < 2 or cell % 2:
             raise InputError(f"A HOG cell is an even number of pixels, not {cell}.")
-        self.channels = 31
-        self.cell, self.reach = cell, 1  # cells beyond the dropped border that still matter
+        self.cell = cell
+        # A cell is normalised by its neighbours, and they take votes from theirs.
+        self.stride, self.channels, self.padding = cell, 31, 2 * cell
+        self.mirrored_channels: list[int] | None = list(MIRRORED_CHANNELS)
 
     def describe(self, batch: Tensor) -> Tensor:
         return normalise_cells(cell_histograms(batch, self.cell))
@@ -100,6 +105,7 @@ class TexturedHOG(HOG):
     def __init__(self, cell: int = 8) -> None:
         super().__init__(cell)
         self.channels, self.lbp = 96, LBP()
+        self.mirrored_channels = None  # colours are compared with the neighbours on one side only
 
     def describe(self, batch: Tensor) -> Tensor:
         batch = batch.short().expand(-1, 3, -1, -1)

@@ -8,9 +8,9 @@ from typing import Union
 import torch
 from torch import Tensor, nn
 
+from visrec_torch._utils.tensors import exporting, larger
 from visrec_torch.errors import InputError
 from visrec_torch.features.resizing import resize
-from visrec_torch.tensors import exporting, larger
 
 Images = Union[list[Tensor], Tensor]  # noqa: UP007  (TorchScript)
 

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor, nn
 
+from visrec_torch._utils.tensors import row_tiles, tile_rows
 from visrec_torch.errors import InputError
 from visrec_torch.features.blobs import DifferenceOfGaussians, HarrisAffine
 from visrec_torch.features.descriptors import SIFTDescriptor, orientations
 from visrec_torch.features.images import Images, batches, grey
 from visrec_torch.features.scale_space import Regions, ScaleSpace, build_scale_space, choose
-from visrec_torch.tensors import row_tiles, tile_rows
 
 DETECTORS = {"dog": DifferenceOfGaussians, "harris_affine": HarrisAffine}
 

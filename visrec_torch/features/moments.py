@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from visrec_torch._utils.tensors import inner_products
 from visrec_torch.features.dense import DenseSIFT
 from visrec_torch.features.histograms import as_grid
 from visrec_torch.features.images import Images, batches, grey
-from visrec_torch.tensors import inner_products
 
 
 def matrix_root(matrices: Tensor, iterations: int = 7) -> Tensor:

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from visrec_torch._utils.tensors import hold
 from visrec_torch.data.examples import Examples, Fitted
 from visrec_torch.features.images import Images, batches, grey
-from visrec_torch.tensors import hold
 
 
 def area_weights(old: int, new: int, device: torch.device) -> Tensor:

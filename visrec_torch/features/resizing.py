@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from visrec_torch.tensors import exporting
+from visrec_torch._utils.tensors import exporting
 
 
 def _resize_axis(batch: Tensor, axis: int, new: int) -> Tensor:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from visrec_torch._utils.tensors import large_zeros
 from visrec_torch.features.filters import blur
-from visrec_torch.tensors import large_zeros
 
 
 class ScaleSpace(NamedTuple):

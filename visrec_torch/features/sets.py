@@ -4,11 +4,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from visrec_torch._utils.tensors import hold
 from visrec_torch.data.examples import Examples, Fitted
 from visrec_torch.features.vocabulary import Described, sample_descriptors
 from visrec_torch.kernels import RBF
 from visrec_torch.solvers.kmeans import kmeans
-from visrec_torch.tensors import hold
 
 
 class Sets(nn.Module):

@@ -4,15 +4,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from visrec_torch._utils.tensors import hold
 from visrec_torch.data.examples import Examples, Fitted
 from visrec_torch.errors import InputError, check_positive
 from visrec_torch.solvers.kmeans import kmeans, nearest
-from visrec_torch.tensors import hold
 
 Described = list[dict[str, Tensor]]  # each image's keypoints and descriptors
 
 
-def words_of(found: Described, centres: Tensor) -> list[Tensor]:
+def nearest_words(found: Described, centres: Tensor) -> list[Tensor]:
     """The nearest word to each descriptor."""
     words: list[Tensor] = []
     for start in range(0, len(found), 32):
@@ -21,7 +21,7 @@ def words_of(found: Described, centres: Tensor) -> list[Tensor]:
     return words
 
 
-class Words(nn.Module):
+class Codebook(nn.Module):
     """Keypoints to `[N, most keypoints, 5]`: word, x, y, scale and angle. Padding has the word −1."""
 
     centres: Tensor
@@ -31,13 +31,13 @@ class Words(nn.Module):
         hold(self, centres=centres)
 
     def forward(self, found: Described) -> Tensor:
-        words = words_of(found, self.centres)
+        words = nearest_words(found, self.centres)
         rows = [torch.cat([words[i][:, None].float(), found[i]["keypoints"]], 1) for i in range(len(found))]
         return pad_sequence(rows + [self.centres.new_zeros(1, 5)], True, -1.0)[:-1]  # noqa: RUF005  (TorchScript)
 
 
 def relative_places(words: Tensor) -> Tensor:
-    """The x and y of `Words`, from 0 to just under 1 across the box around each image's keypoints."""
+    """The x and y of `Codebook`, from 0 to just under 1 across the box around each image's keypoints."""
     places, padding = words[..., 1:3], words[..., :1] < 0
     low = places.masked_fill(padding, 1e9).amin(1, keepdim=True)
     return ((places - low + 0.5) / (places.amax(1, keepdim=True) - low + 1).clamp(min=1.0)).clamp(0.0, 0.9999)
@@ -58,7 +58,7 @@ class Bag(nn.Module):
     With `levels`, grids of 1 to 2^levels cells a side cover the box around the keypoints. Finer ones weigh more.
     """
 
-    def __init__(self, words: Words, levels: int = 0) -> None:
+    def __init__(self, words: Codebook, levels: int = 0) -> None:
         super().__init__()
         self.words, self.levels = words, levels
 
@@ -98,14 +98,14 @@ class VocabularyLearner:
     """Learns `k` words by k-means, on 100 descriptors for each.
 
     Args:
-        levels: of the `Bag` that it gives. `None` gives the `Words` themselves.
+        levels: of the `Bag` that it gives. `None` gives the `Codebook` themselves.
         given: words learnt elsewhere, to use as they are.
     """
 
-    def __init__(self, k: int = 1000, levels: int | None = 0, given: Words | None = None) -> None:
+    def __init__(self, k: int = 1000, levels: int | None = 0, given: Codebook | None = None) -> None:
         check_positive(k=k)
         self.k, self.levels, self.given = int(k), levels, given
 
     def fit(self, examples: Examples) -> Fitted:
-        words = self.given or Words(kmeans(sample_descriptors(examples, 100 * self.k), self.k, examples.generator()))
+        words = self.given or Codebook(kmeans(sample_descriptors(examples, 100 * self.k), self.k, examples.generator()))
         return Fitted((words if self.levels is None else Bag(words, self.levels)).to(examples.labels.device))

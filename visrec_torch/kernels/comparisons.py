@@ -9,10 +9,10 @@ from typing import Self, TypeGuard
 import torch
 from torch import Tensor
 
+from visrec_torch._utils.tensors import inner_products, large_empty, spans, take, tile_rows
 from visrec_torch.errors import InputError
 from visrec_torch.kernels.vector import RBF, Kernel, lift_for_distances
 from visrec_torch.sparse import SparseRows
-from visrec_torch.tensors import inner_products, large_empty, spans, take, tile_rows
 
 Index = Tensor | slice
 

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from visrec_torch._utils.tensors import exporting, inner_products, row_tiles, tile_rows
 from visrec_torch.kernels.vector import DistanceKernel, Kernel
-from visrec_torch.tensors import exporting, inner_products, row_tiles, tile_rows
 
 
 def _sum_over_bins(x: Tensor, z: Tensor, harmonic: bool) -> Tensor:

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from visrec_torch._utils.tensors import inner_products, tile_rows
 from visrec_torch.kernels.vector import DistanceKernel, lift_for_distances
-from visrec_torch.tensors import inner_products, tile_rows
 
 
 def _lift_members(sets: Tensor, left: bool) -> Tensor:

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from visrec_torch.tensors import inner_products
+from visrec_torch._utils.tensors import inner_products
 
 
 def lift_for_distances(x: Tensor, left: bool) -> Tensor:

@@ -7,32 +7,9 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
-from torchvision.ops import box_iou
 
 from visrec_torch.errors import InputError
-
-
-def match(boxes: Tensor, truths: Tensor, difficult: Tensor, rule: str = "voc") -> tuple[Tensor, Tensor]:
-    """For one class's boxes, best first: 1 for a hit, 0 for a false one, -1 to ignore; and which truths were found.
-
-    By VOC's rule a box needs an IoU of 0.5 with its best truth, and a second one there is false. By UIUC's, the
-    errors of its centre and width, in quarters of the true size, must lie within the unit ball.
-    """
-    outcomes, found = torch.zeros_like(boxes[:, 0], dtype=torch.int64), torch.zeros_like(difficult)
-    if len(boxes) == 0 or len(truths) == 0:
-        return outcomes, found
-    if rule == "uiuc":
-        errors, sizes = boxes[:, None] - truths, (truths[:, 2:] - truths[:, :2]) / 4
-        apart = ((errors[..., :2] + errors[..., 2:]) / 2 / sizes).square().sum(2)
-        quality, best = (1.5 - apart - ((errors[..., 2] - errors[..., 0]) / sizes[:, 0]).square()).max(1)
-    else:
-        quality, best = box_iou(boxes, truths).max(1)
-    close = (quality >= 0.5).nonzero()[:, 0]
-    first = torch.full_like(difficult, len(boxes), dtype=torch.int64).scatter_reduce(0, best[close], close, "amin")
-    found = first < len(boxes)
-    outcomes[first[found]] = 1
-    outcomes[close[difficult[best[close]]]] = -1
-    return outcomes, found
+from visrec_torch.metrics.matching import match
 
 
 class AveragePrecision(Metric):
@@ -55,10 +32,10 @@ class AveragePrecision(Metric):
         self.add_state("hits", [], dist_reduce_fx="cat")
         self.add_state("objects", torch.zeros((), dtype=torch.int64), dist_reduce_fx="sum")
 
-    def update(self, found: Mapping[str, Tensor], truth: Mapping[str, Tensor]) -> None:
-        scores, order = found["scores"].sort(descending=True, stable=True)
+    def update(self, detections: Mapping[str, Tensor], truth: Mapping[str, Tensor]) -> None:
+        scores, order = detections["scores"].sort(descending=True, stable=True)
         difficult = truth.get("difficult", torch.zeros_like(truth["boxes"][:, 0], dtype=torch.bool))
-        outcomes = match(found["boxes"][order], truth["boxes"], difficult, self.rule)[0]
+        outcomes = match(detections["boxes"][order], truth["boxes"], difficult, self.rule)[0]
         self.scores.append(scores[outcomes >= 0])
         self.hits.append(outcomes[outcomes >= 0])
         self.objects += (~difficult).sum()

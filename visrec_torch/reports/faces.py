@@ -8,18 +8,18 @@ from visrec_torch.classifiers import KernelMachines
 from visrec_torch.features import Thumbnail
 from visrec_torch.kernels.vector import squared_distances
 from visrec_torch.reports.page import Block
-from visrec_torch.tasks.outcome import Outcome
+from visrec_torch.tasks.classification.result import ClassificationResult
 
 
-def support_faces(outcome: Outcome, count: int = 12) -> Iterator[Block]:
+def support_faces(result: ClassificationResult, count: int = 12) -> Iterator[Block]:
     """Support vectors of opposite classes, paired by distance."""
-    machines, thumbnail = getattr(outcome.model.head, "machines", None), outcome.model.features
+    machines, thumbnail = getattr(result.model.head, "machines", None), result.model.features
     if not (isinstance(machines, KernelMachines) and isinstance(thumbnail, Thumbnail) and len(machines.bias) == 1):
         return
-    faces, examples = machines.vectors + machines.origin, outcome.details["support"]
+    faces, examples = machines.vectors + machines.origin, result.details["support"]
     first, second = machines.columns[machines.coefficients < 0], machines.columns[machines.coefficients > 0]
     distances = squared_distances(faces[first], faces[second])
-    left, right = outcome.dataset.classes
+    left, right = result.dataset.classes
     block = Block("Support faces", f"The closest pairs across the boundary: {left} on the left, {right} on the right.")
     for _ in range(count):
         i, j = divmod(int(distances.argmin()), len(second))

@@ -10,7 +10,7 @@ from visrec_torch.classifiers import LinearMachines, Tournament
 from visrec_torch.features.corruptions import Corruption
 from visrec_torch.reports.page import Block, percent
 from visrec_torch.reports.sections import framed
-from visrec_torch.tasks.outcome import Outcome
+from visrec_torch.tasks.classification.result import ClassificationResult
 
 _WORDS = {
     "noise": "noise ±{}",
@@ -27,11 +27,11 @@ def _label(condition: str) -> str:
 
 
 def corruption_tables(
-    outcome: Outcome, tables: Mapping[str, Mapping[str, Sequence[float] | None]], printed: Sequence[str]
+    result: ClassificationResult, tables: Mapping[str, Mapping[str, Sequence[float] | None]], printed: Sequence[str]
 ) -> Iterator[Block]:
     """The errors of a `Robustness` study. A condition's value is the paper's error for 32 and for 30 objects."""
-    metrics, sizes = outcome.metrics, [len(players) for players in outcome.details["robustness"]["hardest"]]
-    columns = ["Test views", f"All {len(outcome.dataset.classes)}", *(f"Hardest {size}" for size in sizes)]
+    metrics, sizes = result.metrics, [len(players) for players in result.details["robustness"]["hardest"]]
+    columns = ["Test views", f"All {len(result.dataset.classes)}", *(f"Hardest {size}" for size in sizes)]
 
     def row(name: str) -> list[str]:
         keys = [f"error/{name}", *(f"error/{name}/hardest_{size}" for size in sizes)]
@@ -50,36 +50,36 @@ def corruption_tables(
         yield Block(title, "", [*columns, *(["Paper, 32", "Paper, 30"] if any(conditions.values()) else [])], rows)
 
 
-def corruption_examples(outcome: Outcome, conditions: Sequence[str]) -> Iterator[Block]:
-    block, view = Block("Corruptions"), framed(outcome, int(outcome.rows[0]))
+def corruption_examples(result: ClassificationResult, conditions: Sequence[str]) -> Iterator[Block]:
+    block, view = Block("Corruptions"), framed(result, int(result.rows[0]))
     block.note = "Noise is clipped here, to show it. The recogniser gets it unclipped unless its name says otherwise."
     for name in conditions:
         block.add_picture(Corruption.named(name)([view])[0], _label(name), 128)
     yield block
 
 
-def _decisions(outcome: Outcome, rows: Tensor) -> Tensor:
-    return outcome.model.head.machines(outcome.model.features([framed(outcome, row) for row in rows.tolist()]))
+def _decisions(result: ClassificationResult, rows: Tensor) -> Tensor:
+    return result.model.head.machines(result.model.features([framed(result, row) for row in rows.tolist()]))
 
 
-def tournament(outcome: Outcome, players: int = 16) -> Iterator[Block]:
+def tournament(result: ClassificationResult, players: int = 16) -> Iterator[Block]:
     """The closest pair's support views, and the bracket of one of its test views."""
-    head, dataset, hardest = outcome.model.head, outcome.dataset, outcome.details["robustness"]["hardest"]
+    head, dataset, hardest = result.model.head, result.dataset, result.details["robustness"]["hardest"]
     if not (hardest and isinstance(head.machines, LinearMachines) and isinstance(head.rule, Tournament)):
         return
     pair = hardest[0][:2].sort().values
     trained = torch.isin(dataset.labels, pair) & (True if dataset.test is None else ~dataset.test)
     rows = trained.nonzero()[:, 0]
-    margins = _decisions(outcome, rows)[head.rule.pair_of[pair[0], pair[1]]].abs()
+    margins = _decisions(result, rows)[head.rule.pair_of[pair[0], pair[1]]].abs()
     support, names = rows[margins < 1.002].tolist(), [dataset.classes[number] for number in pair]
     note = f"Objects {names[0]} and {names[1]} are the closest pair. {len(support)} of their {len(rows)} training views"
     block = Block("Support views", note + " lie on the margin.")
     for row in support[:36]:
-        block.add_picture(framed(outcome, row), dataset.label_of(row), 96)
+        block.add_picture(framed(result, row), dataset.label_of(row), 96)
     yield block
 
-    view = outcome.rows[outcome.labels == pair[0]][:1]
-    rounds = head.rule.rounds(_decisions(outcome, view), hardest[0][:players].sort().values)
+    view = result.rows[result.labels == pair[0]][:1]
+    rounds = head.rule.rounds(_decisions(result, view), hardest[0][:players].sort().values)
     block = Block("One tournament", f"A view of object {names[0]}, among the {len(rounds[0])} hardest objects.")
     with block.drawing(6, 0.6 + 0.24 * len(rounds[0])) as axes:
         places = [float(place) for place in range(len(rounds[0]))]

@@ -10,24 +10,24 @@ from torch import Tensor
 from visrec_torch.classifiers import ImageClassifier
 from visrec_torch.metrics import confusion
 from visrec_torch.reports.page import Block, percent
-from visrec_torch.tasks.outcome import Outcome
+from visrec_torch.tasks.classification.result import ClassificationResult
 
 _MOST_CLASSES_SHOWN = 30
 
 
 def results(
-    outcome: Outcome,
+    result: ClassificationResult,
     metric: Literal["accuracy", "error", "balanced_accuracy", "balanced_error", "ap", "detection_rate"],
     paper: Mapping[str, Mapping[str, float]] | None = None,
     note: str = "",
     ranks: bool = False,
 ) -> Iterator[Block]:
     """The table of methods. `paper` gives further columns of percentages: column, then method."""
-    classes, metrics = outcome.dataset.classes, outcome.metrics
+    classes, metrics = result.dataset.classes, result.metrics
     shown = classes if len(classes) == 2 else []
     ranked = ["Mean rank"] if ranks else []
     kind = "error" if metric.endswith("error") else "accuracy"
-    keys, sizes = [kind], outcome.labels.bincount()
+    keys, sizes = [kind], result.labels.bincount()
     if metric.startswith("balanced") or sizes.max() > 2 * sizes[sizes > 0].min():
         keys.insert(0 if metric.startswith("balanced") else 1, f"balanced_{kind}")
         note = f"{note} A balanced figure is the mean over the classes, so a rare one counts as much as any.".strip()
@@ -39,23 +39,23 @@ def results(
         *(paper or {}),
     ]
     rows = []
-    for method, title in outcome.titles.items():
+    for method, title in result.titles.items():
         values = [
             *(metrics[f"{key}/{method}"] for key in keys),
             *(metrics.get(f"class_error/{method}/{name}") for name in shown),
         ]
         rank = [f"{metrics[f'mean_rank/{method}']:.2f}"] if ranks else []
-        saved = " (saved)" if method == outcome.kept and len(outcome.titles) > 1 else ""
+        saved = " (saved)" if method == result.kept and len(result.titles) > 1 else ""
         theirs = [f"{column[method]}%" if method in column else "–" for column in (paper or {}).values()]
         rows.append([title + saved, *(percent(value, 2) for value in values), *rank, *theirs])
     yield Block("Results", note, columns, rows, printed=True)
 
 
 def table(
-    outcome: Outcome, title: str, columns: Sequence[str], rows: Sequence[Sequence[str]], note: str = ""
+    result: ClassificationResult, title: str, columns: Sequence[str], rows: Sequence[Sequence[str]], note: str = ""
 ) -> Iterator[Block]:
     """A table from the config. A cell that is the key of a metric shows its value."""
-    cells = [[percent(outcome.metrics[cell], 2) if cell in outcome.metrics else cell for cell in row] for row in rows]
+    cells = [[percent(result.metrics[cell], 2) if cell in result.metrics else cell for cell in row] for row in rows]
     yield Block(title, note, columns, cells)
 
 
@@ -80,14 +80,14 @@ def heat_map(
                 )
 
 
-def confusions(outcome: Outcome, methods: Sequence[str] | None = None) -> Iterator[Block]:
+def confusions(result: ClassificationResult, methods: Sequence[str] | None = None) -> Iterator[Block]:
     """A confusion matrix for each method named, or for the saved one."""
-    classes = outcome.dataset.classes
-    for method in methods or [outcome.kept]:
-        if method not in outcome.scores:
+    classes = result.dataset.classes
+    for method in methods or [result.kept]:
+        if method not in result.scores:
             continue
-        counts = confusion(outcome.scores[method], outcome.labels)
-        block = Block(f"Confusions: {outcome.titles[method]}")
+        counts = confusion(result.scores[method], result.labels)
+        block = Block(f"Confusions: {result.titles[method]}")
         if len(classes) > _MOST_CLASSES_SHOWN:
             worst = counts.fill_diagonal_(0).flatten().topk(10)
             pairs = [(*divmod(int(at), len(classes)), int(n)) for n, at in zip(*worst, strict=True) if n]
@@ -106,33 +106,33 @@ def confusions(outcome: Outcome, methods: Sequence[str] | None = None) -> Iterat
         yield block
 
 
-def framed(outcome: Outcome, row: int) -> Tensor:
+def framed(result: ClassificationResult, row: int) -> Tensor:
     """An example as the model's features see it."""
-    assert isinstance(outcome.model, ImageClassifier)
-    return outcome.model.frame.change(outcome.dataset.load(row)[None])[0]
+    assert isinstance(result.model, ImageClassifier)
+    return result.model.frame.change(result.dataset.load(row)[None])[0]
 
 
-def mistakes(outcome: Outcome, count: int = 24) -> Iterator[Block]:
+def mistakes(result: ClassificationResult, count: int = 24) -> Iterator[Block]:
     """The images that the saved method got most wrong."""
-    if outcome.dataset.holds_vectors:
+    if result.dataset.holds_vectors:
         return
-    scores, classes = outcome.scores[outcome.kept], outcome.dataset.classes
+    scores, classes = result.scores[result.kept], result.dataset.classes
     best, answers = scores.max(1)
-    wrong = (answers != outcome.labels).nonzero()[:, 0]
-    shortfall = best[wrong] - scores[wrong, outcome.labels[wrong]]
-    note = f"{outcome.titles[outcome.kept]} got {len(wrong)} of {len(scores)} images wrong."
+    wrong = (answers != result.labels).nonzero()[:, 0]
+    shortfall = best[wrong] - scores[wrong, result.labels[wrong]]
+    note = f"{result.titles[result.kept]} got {len(wrong)} of {len(scores)} images wrong."
     block = Block("Mistakes", note + (" The most confident come first." if len(wrong) > 1 else ""))
     for place in wrong[shortfall.argsort(descending=True, stable=True)[:count]]:
-        row = int(outcome.rows[place])
-        caption = f"{outcome.dataset.targets[row]}, taken for {classes[answers[place]]}"
-        picture = outcome.model.frame.cut(outcome.dataset.load(row)[None])[0]
-        block.add_picture(picture, f"{caption}\n{outcome.dataset.label_of(row)}")
+        row = int(result.rows[place])
+        caption = f"{result.dataset.targets[row]}, taken for {classes[answers[place]]}"
+        picture = result.model.frame.cut(result.dataset.load(row)[None])[0]
+        block.add_picture(picture, f"{caption}\n{result.dataset.label_of(row)}")
     yield block
 
 
-def svm_settings(outcome: Outcome) -> Iterator[Block]:
+def svm_settings(result: ClassificationResult) -> Iterator[Block]:
     """The saved SVM's settings and, where they were searched, the C-γ surface."""
-    details = outcome.details
+    details = result.details
     if "surface" not in details:
         return
     gamma = "" if details["gamma"] is None else f" and γ = {details['gamma']:.3g}"
@@ -151,12 +151,12 @@ def svm_settings(outcome: Outcome) -> Iterator[Block]:
     yield block
 
 
-def by_class(outcome: Outcome, paper: Mapping[str, Mapping[str, float]]) -> Iterator[Block]:
+def by_class(result: ClassificationResult, paper: Mapping[str, Mapping[str, float]]) -> Iterator[Block]:
     """Each class's accuracy under each method. `paper` gives percentages: method, then class."""
     rows = []
-    for name in outcome.dataset.classes:
-        errors = {method: outcome.metrics.get(f"class_error/{method}/{name}") for method in outcome.titles}
+    for name in result.dataset.classes:
+        errors = {method: result.metrics.get(f"class_error/{method}/{name}") for method in result.titles}
         theirs = {method: f" ({values[name]}%)" for method, values in paper.items() if name in values}
         rows.append([name, *(percent(None if e is None else 1 - e, 0) + theirs.get(m, "") for m, e in errors.items())])
     note = "The paper's figures, on ETH-80, are in brackets." if any("(" in "".join(row[1:]) for row in rows) else ""
-    yield Block("Accuracy by class", note, ["Class", *outcome.titles.values()], rows)
+    yield Block("Accuracy by class", note, ["Class", *result.titles.values()], rows)

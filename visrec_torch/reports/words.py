@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 from torchmetrics.functional.classification import binary_roc
 
-from visrec_torch.features import Words
+from visrec_torch.features import Codebook
 from visrec_torch.features.resizing import resize
 from visrec_torch.kernels.vector import squared_distances
 from visrec_torch.reports.page import Block, percent
 from visrec_torch.reports.sections import framed
-from visrec_torch.tasks.outcome import Outcome
+from visrec_torch.tasks.classification.result import ClassificationResult
 
 
 def equal_error(false_rates: Tensor, true_rates: Tensor) -> float:
@@ -23,13 +23,13 @@ def equal_error(false_rates: Tensor, true_rates: Tensor) -> float:
     )
 
 
-def against_background(outcome: Outcome, background: str | None = None) -> Iterator[Block]:
+def against_background(result: ClassificationResult, background: str | None = None) -> Iterator[Block]:
     """Each class's ROC against the named class, or one with "background" in its name, or else all the others."""
-    classes, labels, scores = outcome.dataset.classes, outcome.labels, outcome.scores[outcome.kept]
+    classes, labels, scores = result.dataset.classes, result.labels, result.scores[result.kept]
     named = [name for name in classes if (name == str(background) if background else "background" in name.lower())]
     rival = classes.index(named[0]) if named else None
     title = f"Each class against {named[0] if named else 'the rest'}"
-    block = Block(title, f"{outcome.titles[outcome.kept]}. A dot is the point of equal error.")
+    block = Block(title, f"{result.titles[result.kept]}. A dot is the point of equal error.")
     rows: list[list[str]] = []
     with block.drawing(7, 4.2) as axes:
         for number, name in enumerate(classes):
@@ -54,13 +54,13 @@ def against_background(outcome: Outcome, background: str | None = None) -> Itera
     yield block
 
 
-def visual_words(outcome: Outcome, count: int = 12, patches: int = 10) -> Iterator[Block]:
+def visual_words(result: ClassificationResult, count: int = 12, patches: int = 10) -> Iterator[Block]:
     """The patches that lie nearest to some of the most frequent words."""
-    vocabulary = next((module for module in outcome.model.modules() if isinstance(module, Words)), None)
-    if vocabulary is None or not hasattr(outcome.model.features, "extract"):
+    vocabulary = next((module for module in result.model.modules() if isinstance(module, Codebook)), None)
+    if vocabulary is None or not hasattr(result.model.features, "extract"):
         return
-    images = [framed(outcome, row) for row in range(0, len(outcome.dataset), -(-len(outcome.dataset) // 50))]
-    found = outcome.model.features.extract(images)
+    images = [framed(result, row) for row in range(0, len(result.dataset), -(-len(result.dataset) // 50))]
+    found = result.model.features.extract(images)
     owners = [number for number, one in enumerate(found) for _ in range(len(one["keypoints"]))]
     keypoints, descriptors = (torch.cat([one[key] for one in found]) for key in ("keypoints", "descriptors"))
     distances, words = squared_distances(vocabulary.centres, descriptors).min(0)

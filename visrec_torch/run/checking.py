@@ -11,17 +11,18 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from visrec_torch._utils.drawing import draw_boxes
+from visrec_torch._utils.files import free_path
+from visrec_torch._utils.progress import plain_console, track
 from visrec_torch.data.dataset import Dataset
-from visrec_torch.data.footage import Footage
 from visrec_torch.data.images import in_threads, to_pil
+from visrec_torch.data.kinds import Data
 from visrec_torch.data.scenes import SceneSet
 from visrec_torch.data.skipped import counted
-from visrec_torch.drawing import draw_boxes
+from visrec_torch.data.video_dataset import VideoDataset
 from visrec_torch.errors import InputError
-from visrec_torch.files import free_path
-from visrec_torch.progress import plain_console, track
 from visrec_torch.run.composing import as_overrides, compose_settings
-from visrec_torch.run.config import Data, as_scenes, read_dataset
+from visrec_torch.run.config import read_dataset
 from visrec_torch.run.folder import print_table
 
 
@@ -56,13 +57,15 @@ class Checked:
     def __init__(self, overrides: Sequence[str]) -> None:
         settings = compose_settings("check", overrides)
         self.data: Data = read_dataset(settings["data"])
-        if settings.get("task") in ("detection", "parts"):
-            self.data = as_scenes(self.data)
+        if "task" in settings:
+            from visrec_torch.tasks.registry import task_named  # which imports Lightning, and so takes seconds
+
+            self.data = task_named(settings["task"]).training_data(self.data)
         if isinstance(self.data, Dataset):
             self.items = list(_examples(self.data, settings["data"].get("root")))
         else:
             self.items = list(_scenes(self.data) if isinstance(self.data, SceneSet) else _frames(self.data))
-        self.classes = [] if isinstance(self.data, Footage) else self.data.classes
+        self.classes = [] if isinstance(self.data, VideoDataset) else self.data.classes
 
     def as_json(self) -> dict[str, Any]:
         skipped = [{"path": str(path), "reason": reason} for path, reason in self.data.skipped]
@@ -152,7 +155,7 @@ def _scenes(scenes: SceneSet) -> Iterator[_Item]:
             yield _Item(entry, part == "test", scene.load)
 
 
-def _frames(footage: Footage) -> Iterator[_Item]:
+def _frames(footage: VideoDataset) -> Iterator[_Item]:
     tested, damaged = set(footage.test if footage.labels else ()), {one.path for one in footage.skipped}
     for number in sorted({*footage.train, *tested}):
         source = footage.source[number - 1] if isinstance(footage.source, list) else footage.source

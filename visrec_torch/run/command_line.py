@@ -8,9 +8,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
+from visrec_torch._utils.startup import importing
 from visrec_torch.errors import exit_on_error
 from visrec_torch.run import CONFIG_PACKAGE
-from visrec_torch.startup import importing
 
 _USAGE = {
     "train": "visrec train experiment=NAME [data=KIND data.root=PATH] [output_dir=DIR] [SETTING=VALUE]...",

@@ -5,7 +5,6 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +14,15 @@ from hydra.utils import get_method, instantiate
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
+from visrec_torch._utils.model_names import PRETRAINED
 from visrec_torch.data.dataset import Dataset
-from visrec_torch.data.footage import Footage
-from visrec_torch.data.scenes import SceneSet
+from visrec_torch.data.kinds import Data
 from visrec_torch.data.survey import examined
 from visrec_torch.errors import InputError
-from visrec_torch.model_names import PRETRAINED
 from visrec_torch.run.schema import Schema, no_such_setting
 from visrec_torch.run.sources import Variables
 from visrec_torch.run.stored_settings import as_current
-from visrec_torch.tasks.recipe import Feature, Method, Recipe
 
-Data = Dataset | SceneSet | Footage
 PATH_KEYS = ("data.root", "data.test", "data.labels", "model.vocabulary", "checkpoint", "output_dir")
 
 
@@ -93,38 +89,3 @@ def read_dataset(data: dict[str, Any]) -> Data:
         reader = get_method(options.pop("_target_"))
     dataset = reader(**options).select(classes if classes is None or isinstance(classes, list) else [classes])
     return examined(dataset) if isinstance(dataset, Dataset) else dataset
-
-
-def as_views(dataset: Data) -> Dataset | Footage:
-    if isinstance(dataset, SceneSet):
-        raise InputError(f"This model cannot take {dataset.name}, which holds boxes: use experiment=hog_detector.")
-    return dataset
-
-
-def as_labelled(dataset: Data) -> Dataset:
-    views = as_views(dataset)
-    if isinstance(views, Footage):
-        raise InputError("data=video is for experiment=self_training and experiment=robust_pca.")
-    return views
-
-
-def as_scenes(dataset: Data) -> SceneSet:
-    return dataset if isinstance(dataset, SceneSet) else SceneSet.from_crops(as_labelled(dataset)).select(None)
-
-
-def as_footage(dataset: Data) -> Footage:
-    if not isinstance(dataset, Footage):
-        raise InputError("Self-training needs data=video, with a video file or a folder of frames as data.root.")
-    return dataset
-
-
-def build_recipe(model: dict[str, Any]) -> Recipe:
-    """Keys that a recipe does not have are settings that the others refer to, such as `C`."""
-    names = {field.name for field in fields(Recipe)}
-    parts = build({key: value for key, value in model.items() if key in names})
-    parts["features"] = {name: Feature(**feature) for name, feature in parts["features"].items()}
-    extractors: dict[str, Any] = {}
-    for name, feature in parts["features"].items():  # features with the same settings are extracted once
-        feature.extract = extractors.setdefault(digest(model["features"][name]["extract"]), feature.extract)
-    parts["methods"] = {name: Method(**method) for name, method in parts["methods"].items() if method}
-    return Recipe(**parts)

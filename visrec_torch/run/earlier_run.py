@@ -7,9 +7,9 @@ from typing import Any
 import yaml
 from torch import nn
 
+from visrec_torch._utils.files import read_text
 from visrec_torch.data.fingerprints import Training
 from visrec_torch.errors import InputError
-from visrec_torch.files import read_text
 from visrec_torch.run.folder import read_record
 from visrec_torch.run.schema import Schema, targets_in
 from visrec_torch.run.stored_settings import as_current
@@ -45,10 +45,10 @@ def training_of(model: nn.Module, run: Path) -> Training:
     """A model file of format 1 does not remember it, but its run's folder has some."""
     if isinstance(training := getattr(model, "trained_on", None), Training):
         return training
-    design = _settings_of(run).get("model")
+    config = _settings_of(run).get("model")
     numbers = (
-        {key: value for key, value in design.items() if isinstance(value, int | float)}
-        if isinstance(design, dict)
+        {key: value for key, value in config.items() if isinstance(value, int | float)}
+        if isinstance(config, dict)
         else {}
     )
     return Training.of([(digest, None) for digest in read_record(run).get("trained", ())], numbers)

@@ -14,11 +14,11 @@ import rich.box
 import rich.table
 from torch import nn
 
+from visrec_torch._utils.files import read_text, remove_leftovers, replacing, write_text
+from visrec_torch._utils.progress import plain_console
 from visrec_torch.errors import InputError
-from visrec_torch.files import read_text, remove_leftovers, replacing, write_text
-from visrec_torch.progress import plain_console
 from visrec_torch.storage import load
-from visrec_torch.tasks.rounds import inspect_checkpoint
+from visrec_torch.tasks.base import inspect_checkpoint
 
 # In the order of removal: without metrics.json, which is written last, a run is unfinished.
 _FILES = ("metrics.json", "checkpoint.ckpt", "model.safetensors", "report.html", "config.yaml", "run.json")

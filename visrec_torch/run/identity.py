@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from visrec_torch.files import find_files
+from visrec_torch._utils.files import find_files
+from visrec_torch._utils.source_code import plugin_digest
 from visrec_torch.run.config import digest
 from visrec_torch.run.folder import file_digest
 from visrec_torch.run.schema import locate, targets_in
 from visrec_torch.run.stored_settings import as_released
-from visrec_torch.source_code import plugin_digest
 
 _NOT_PART_OF_THE_RESULT = ("output_dir", "overwrite", "trainer")
 

@@ -7,27 +7,22 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml
 
-from visrec_torch import processes, storage
-from visrec_torch.data.footage import Footage
+from visrec_torch import storage
+from visrec_torch._utils import processes
+from visrec_torch._utils.files import locked
+from visrec_torch._utils.model_names import find_model
+from visrec_torch._utils.progress import plain_console, say
+from visrec_torch._utils.source_code import library_digest
+from visrec_torch._utils.tensors import choose_device
+from visrec_torch.data.depth import range_of
+from visrec_torch.data.kinds import Data, set_pixel_range
 from visrec_torch.data.skipped import refuse_if_in_doubt
-from visrec_torch.detection import BoxFinder
 from visrec_torch.errors import InputError
-from visrec_torch.files import locked
-from visrec_torch.model_names import find_model
-from visrec_torch.progress import plain_console, say
 from visrec_torch.reports.page import render
-from visrec_torch.run.config import (
-    Data,
-    as_footage,
-    as_labelled,
-    as_scenes,
-    as_views,
-    build,
-    build_recipe,
-    read_dataset,
-)
+from visrec_torch.run.config import build, read_dataset
 from visrec_torch.run.earlier_run import data_to_test, training_of
 from visrec_torch.run.folder import (
     Run,
@@ -43,42 +38,29 @@ from visrec_torch.run.folder import (
 )
 from visrec_torch.run.identity import identity_of
 from visrec_torch.run.launching import WORKER, launch, process_count
-from visrec_torch.source_code import library_digest
-from visrec_torch.subspace import RobustPCA
-from visrec_torch.tasks import evaluation
-from visrec_torch.tasks.classification import ClassificationTask
-from visrec_torch.tasks.detection import DetectionTask
-from visrec_torch.tasks.part_models import PartTask
-from visrec_torch.tasks.self_training import SelfTrainingTask
-from visrec_torch.tasks.subspaces import SubspaceTask
-from visrec_torch.tensors import choose_device
+from visrec_torch.tasks.base import TaskResult
+from visrec_torch.tasks.registry import task_for, task_named
 
 _SYNTHETIC = "This is synthetic sample data: its figures say nothing about real data."
 # For each kind of task: its class, what builds its model's settings, and the form in which it takes data.
-_TASKS: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Data], Data]]] = {
-    "classification": (ClassificationTask, build_recipe, as_labelled),
-    "detection": (DetectionTask, build, as_scenes),
-    "parts": (PartTask, build, as_scenes),
-    "self_training": (SelfTrainingTask, build, as_footage),
-    "subspace": (SubspaceTask, build, as_views),
-}
 
 
 @processes.together()
 def train(settings: dict[str, Any]) -> Run:
-    task_class, design, convert = _TASKS[settings["task"]]
+    task_class: Any = task_named(settings["task"])
     process_count(settings["trainer"])  # so that a wrong device fails at once
-    task = task_class(design(settings["model"]), _announced(convert(read_dataset(settings["data"]))), settings["seed"])
+    config = task_class.build_config(settings["model"], build)
+    task = task_class(config, _announced(task_class.training_data(read_dataset(settings["data"]))), settings["seed"])
     dataset = task.dataset
 
     def finish(work: Path) -> None:
-        task.outcome.model.pixel_range, task.outcome.model.trained_on = dataset.pixel_range, task.training_record()
+        task.result.model.pixel_range, task.result.model.trained_on = dataset.pixel_range, task.training_record()
         with writing(work / "model.safetensors") as temporary:
-            storage.save(task.outcome.model, temporary)
+            storage.save(task.result.model, temporary)
         write_record(work, failure=task.failure)
         advice = f"For real data, run: {settings.get('real_command')}" if "real_command" in settings else ""
         warnings = [task.failure, task.warning, *([_SYNTHETIC, advice] if dataset.synthetic else [])]
-        _publish(task.outcome, settings, work, warnings)
+        _publish(task.result, settings, work, warnings)
 
     def run(folder: Path, work: Path) -> None:
         task.run(work / "checkpoint.ckpt", default_root_dir=folder, **_trainer_options(settings["trainer"], folder))
@@ -138,20 +120,10 @@ def _trainer_options(trainer: dict[str, Any], folder: Path) -> dict[str, Any]:
 @processes.together()
 def evaluate(settings: dict[str, Any], readers: Collection[str] = ()) -> Run:
     """`readers` are those that the model's own run may name for its data."""
-    model, checkpoint = (
-        storage.load(settings["checkpoint"], **settings["load"]),
-        find_model(settings["checkpoint"]),
-    )
+    model, checkpoint = storage.load(settings["checkpoint"], **settings["load"]), find_model(settings["checkpoint"])
+    task_class = task_for(model)
     settings = settings | {"data": data_to_test(settings.get("data"), checkpoint.parent, readers)}
-    dataset = read_dataset(settings["data"])
-    if isinstance(model, RobustPCA):
-        report, dataset = "subspace_report", as_views(dataset)
-    elif not isinstance(model, BoxFinder):
-        report, dataset = "report", as_labelled(dataset)
-    else:
-        report, dataset = (
-            ("footage_report", dataset) if isinstance(dataset, Footage) else ("detection_report", as_scenes(dataset))
-        )
+    dataset, report = task_class.evaluation_data(read_dataset(settings["data"]))
     settings = settings | {"report": settings[report]}
     _announced(dataset)
     if (Path(settings["output_dir"] or "") / "model.safetensors").exists() and settings["output_dir"]:
@@ -160,18 +132,18 @@ def evaluate(settings: dict[str, Any], readers: Collection[str] = ()) -> Run:
 
     def run(folder: Path, work: Path) -> None:
         accelerator = settings["trainer"]["accelerator"]
-        device, training = (
-            choose_device("cuda" if accelerator == "gpu" else accelerator),
-            training_of(model, checkpoint.parent),
-        )
-        outcome, tested = evaluation.evaluate(model, dataset, device, training.protocol)
+        device = choose_device("cuda" if accelerator == "gpu" else accelerator)
+        training = training_of(model, checkpoint.parent)
+        set_pixel_range(dataset, range_of(model))
+        with torch.no_grad():
+            result, tested = task_class.evaluate(model, dataset, device, training.protocol)
         leak = ""
         if seen := training.count_among(tested):
             leak = (
                 f"{seen} of these {len(tested)} examples trained the model, or look the same as one that did, "
                 "so the figure flatters it."
             )
-        processes.by_first(lambda: _publish(outcome, settings, work, [_SYNTHETIC if dataset.synthetic else "", leak]))
+        processes.by_first(lambda: _publish(result, settings, work, [_SYNTHETIC if dataset.synthetic else "", leak]))
 
     return _run_once(
         "evaluate", settings, identity | {"model": file_digest(checkpoint), "data": dataset.fingerprint}, run
@@ -189,20 +161,19 @@ def _as_yaml(settings: dict[str, Any]) -> str:
     return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, default_flow_style=None)
 
 
-def _publish(outcome: evaluation.AnyOutcome, settings: dict[str, Any], folder: Path, warnings: list[str]) -> None:
+def _publish(result: TaskResult, settings: dict[str, Any], folder: Path, warnings: list[str]) -> None:
     blocks = [
-        block for section in settings["report"].values() if section for block in build(section, _partial_=True)(outcome)
+        block for section in settings["report"].values() if section for block in build(section, _partial_=True)(result)
     ]
-    facts = [*outcome.dataset.summary(), outcome.protocol]
-    shown: dict[str, Any] = {
-        key: settings[key] for key in ("seed", "model") if key in settings
-    }  # a shared report names no path
+    facts = [*result.dataset.summary(), result.protocol]
+    # A shared report names no path.
+    shown: dict[str, Any] = {key: settings[key] for key in ("seed", "model") if key in settings}
     warning = " ".join(filter(None, warnings))
     write_result(folder / "report.html", render(settings["title"], warning, facts, blocks, _as_yaml(shown)))
     tables = [block for block in blocks if block.printed]
     write_record(folder, warning=warning, tables=[[block.columns, *block.rows] for block in tables])
     (folder / "checkpoint.ckpt").unlink(missing_ok=True)
-    write_result(folder / "metrics.json", json.dumps(outcome.metrics, indent=1) + "\n")
+    write_result(folder / "metrics.json", json.dumps(result.metrics, indent=1) + "\n")
 
 
 def _show(folder: Path) -> Run:

@@ -1,6 +1,5 @@
 """`trainer.devices=N`: the same job in N processes, which torchrun's agent starts and watches."""
 
-import io
 import json
 import logging
 import math
@@ -9,13 +8,12 @@ import signal
 import socket
 import sys
 import uuid
-from contextlib import redirect_stdout
 from typing import Any
 
 import torch
 
-from visrec_torch.errors import InputError, exit_on_error, signals_restored
-from visrec_torch.tensors import choose_device
+from visrec_torch._utils.tensors import choose_device
+from visrec_torch.errors import InputError, signals_restored
 
 WORKER = "VISREC_WORKER"
 
@@ -62,7 +60,7 @@ def launch(job: str, settings: dict[str, Any], count: int) -> None:
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
     try:
         with signals_restored():  # -P: the working folder may be someone else's run, with code in it
-            elastic_launch(config, sys.executable)("-P", "-m", __name__, job, json.dumps(settings))
+            elastic_launch(config, sys.executable)("-P", "-m", "visrec_torch.run.worker", job, json.dumps(settings))
     except SignalException as stop:
         signal.raise_signal(stop.sigval)  # the processes have ended, and now the caller's own handler has its turn
         raise InputError(f"The run was stopped by {stop.sigval.name}. The same command resumes it.") from None
@@ -74,11 +72,3 @@ def launch(job: str, settings: dict[str, Any], count: int) -> None:
     finally:
         os.environ.clear()
         os.environ.update(before)
-
-
-if __name__ == "__main__":
-    from visrec_torch.run import jobs
-
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # the process that launched these says so, and prints the result
-    with exit_on_error(), redirect_stdout(io.StringIO()):
-        getattr(jobs, sys.argv[1])(json.loads(sys.argv[2]))

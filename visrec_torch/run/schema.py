@@ -17,9 +17,10 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 from omegaconf import BooleanNode, FloatNode, IntegerNode, OmegaConf, StringNode, ValidationError
 
+from visrec_torch._utils.source_code import parameters_of
 from visrec_torch.errors import InputError
-from visrec_torch.storage.registry import parameters_of
-from visrec_torch.tasks.recipe import Feature, Method, Recipe
+from visrec_torch.run.stored_settings import MOVED_TARGETS
+from visrec_torch.tasks.classification.config import Feature, Method
 
 Section = object  # whatever a section's `_target_` builds
 
@@ -65,7 +66,7 @@ class Job:
     seed: int
     output_dir: str | None
     overwrite: bool
-    task: Literal["classification", "detection", "parts", "self_training", "subspace"]
+    task: str
     metric: Literal["accuracy", "error", "balanced_accuracy", "balanced_error", "ap", "detection_rate"]
     name: str
     title: str
@@ -85,15 +86,11 @@ class Training(Job):
 class Evaluation(Job):
     checkpoint: str
     load: Load
-    detection_report: dict[str, Section | None]
-    footage_report: dict[str, Section | None]
-    subspace_report: dict[str, Section | None]
 
 
 _NODES: dict[type, Any] = {bool: BooleanNode, int: IntegerNode, float: FloatNode, str: StringNode}
 _WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", NoneType: "null"}
 _SCHEMAS = (Trainer, Duration, Load, Feature, Method)
-_METRICS = {"classification": ["accuracy", "error", "balanced_accuracy", "balanced_error"], "subspace": ["error"]}
 _HYDRAS_OWN = ("_target_", "_partial_", "_recursive_", "_convert_", "_args_")
 # Every number that visrec_torch's own targets take is above zero, but for those of these names.
 _RANGES: dict[str, tuple[float, float]] = {
@@ -102,7 +99,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     **dict.fromkeys(("adaptations", "partners", "sharp", "smoothing", "Load.longest"), (0, math.inf)),
     **dict.fromkeys(("crop", "false_rate", "lighting", "occlusion", "shrinkages"), (0, 1)),
     **dict.fromkeys(("folds", "feature_folds", "search_limit"), (2, math.inf)),
-    **dict.fromkeys(("ColourHistogram.levels", "PartDesign.levels"), (1, math.inf)),
+    **dict.fromkeys(("ColourHistogram.levels", "DPMConfig.levels"), (1, math.inf)),
     **{f"Duration.{field.name}": (0, math.inf) for field in fields(Duration)},
     "seed": (0, 2**32 - 1),
 }
@@ -134,6 +131,8 @@ def targets_in(value: Any) -> Iterator[str]:
 
 
 def locate(target: Any, key: str = "_target_") -> Any:
+    if isinstance(target, str) and target in MOVED_TARGETS:
+        raise InputError(f"{target}, which {key} names, is now {MOVED_TARGETS[target]}. Change the _target_.")
     try:
         return pkgutil.resolve_name(target)
     except (ImportError, ValueError, AttributeError, TypeError) as cause:
@@ -149,24 +148,27 @@ class Schema:
         self.is_variable = is_variable
 
     def check_job(self, settings: dict[str, Any]) -> None:
+        from visrec_torch.tasks.registry import task_named  # which imports Lightning, as `check` need not
+
+        task = task_named(settings.get("task"))
         if "checkpoint" in settings:
-            self._check_arguments(settings, Evaluation, "", skipped=["data"])
+            reports = [key for key in settings if str(key).endswith("_report")]  # one for each kind of model
+            self._check_arguments(settings, Evaluation, "", skipped=["data", *reports])
+            for key in reports:
+                self._checked(settings[key], dict[str, Section | None], key, None)
         else:
             self._check_arguments(settings, Training, "", skipped=["data", "model"])
-        self.check_data(settings.get("data"))
-        metrics = _METRICS.get(settings["task"], ["ap"])
-        if "checkpoint" not in settings and settings["metric"] not in (*metrics, "accuracy"):  # which is the default
-            raise InputError(f"For this task, metric must be {' or '.join(metrics)}, not {settings['metric']}.")
-        crop = (settings.get("data") or {}).get("crop")
-        if crop is not None and not self.is_variable("data.crop"):
-            raise InputError("Nothing reads the setting data.crop in this job. The image classifiers' training does.")
-        model = settings.get("model")
-        if settings["task"] == "classification" and "checkpoint" not in settings:
+            if settings["metric"] not in (*task.metric_names, "accuracy"):  # which is the default
+                names = " or ".join(task.metric_names)
+                raise InputError(f"For this task, metric must be {names}, not {settings['metric']}.")
+            model = settings["model"]
             if not isinstance(model, dict):
                 raise InputError(f"model must be a section of settings, not {model!r}.")
-            self._check_arguments(model, Recipe, "model.")
-        else:
-            self._descend(model, "model")
+            target = locate(model["_target_"], "model") if "_target_" in model else task.config_class
+            self._check_arguments(model, target, "model.")
+        self.check_data(settings.get("data"))
+        if (settings.get("data") or {}).get("crop") is not None and not self.is_variable("data.crop"):
+            raise InputError("Nothing reads the setting data.crop in this job. The image classifiers' training does.")
 
     def check_reading(self, settings: dict[str, Any]) -> None:
         """For `check`, which takes a training's settings and reads the data alone."""

@@ -12,8 +12,8 @@ import torch
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
+from visrec_torch._utils.files import locked, read_bytes, read_json, write_text
 from visrec_torch.errors import InputError, exit_on_error
-from visrec_torch.files import locked, read_bytes, read_json, write_text
 from visrec_torch.run import CONFIG_PACKAGE
 from visrec_torch.run.folder import print_table, read_record
 

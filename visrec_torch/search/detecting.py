@@ -12,16 +12,16 @@ from itertools import groupby
 import torch
 from torch import Tensor
 
+from visrec_torch._utils.progress import meter
+from visrec_torch._utils.tensors import choose_device
 from visrec_torch.data.depth import PixelRange, range_of
 from visrec_torch.data.images import in_threads, read_ahead, read_image
-from visrec_torch.data.video import Frame, IncompleteVideo, read_frames
-from visrec_torch.detection import BoxFinder, PartDetector
+from visrec_torch.data.video import IncompleteVideo, VideoFrame, read_frames
+from visrec_torch.detection import BaseDetector, PartDetector
 from visrec_torch.errors import InputError
-from visrec_torch.progress import meter
 from visrec_torch.search.appearances import Boxes, appearances
 from visrec_torch.search.planning import Job, Model, OnError
 from visrec_torch.storage import load
-from visrec_torch.tensors import choose_device
 
 _BELOW = 0.4  # how far under its threshold a box is still stored
 _Class = tuple[int, str]  # a model's id, and the name of one of its classes
@@ -31,11 +31,11 @@ class Detectors:
     """Loaded models. Part models with the same settings run as one, on one pyramid."""
 
     def __init__(self, models: Sequence[Model]) -> None:
-        self.loaded: dict[Model, BoxFinder] = {}
+        self.loaded: dict[Model, BaseDetector] = {}
         self.thresholds: dict[_Class, float] = {}
-        self.teams: dict[tuple[Model, ...], list[tuple[BoxFinder, list[_Class]]]] = {}
+        self.teams: dict[tuple[Model, ...], list[tuple[BaseDetector, list[_Class]]]] = {}
         for model in models:
-            if not isinstance(detector := load(model.path, longest=model.longest), BoxFinder):
+            if not isinstance(detector := load(model.path, longest=model.longest), BaseDetector):
                 raise InputError(f"{model.path} is not a detector.")
             self.loaded[model] = detector.to(choose_device())
             self.thresholds |= {
@@ -50,7 +50,7 @@ class Detectors:
             alike[range_of(self.loaded[model])].append(model)
         return [(replace(job, models=tuple(models)), pixel_range) for pixel_range, models in alike.items()]
 
-    def _teams(self, models: tuple[Model, ...]) -> Iterator[tuple[BoxFinder, list[_Class]]]:
+    def _teams(self, models: tuple[Model, ...]) -> Iterator[tuple[BaseDetector, list[_Class]]]:
         alike: dict[object, list[Model]] = defaultdict(list)
         for model in models:
             detector = self.loaded[model]
@@ -107,7 +107,7 @@ class Writer:
         """Yields after each frame. It takes the first frame of every 1 / `rate` seconds."""
         slot, duration, last = -1, 0.0, 0.0
 
-        def wanted(frame: Frame) -> bool:
+        def wanted(frame: VideoFrame) -> bool:
             nonlocal slot, duration, last
             before, slot = slot, max(slot, math.floor(frame.time * rate + 1e-6))
             duration, last = max(duration, 2 * frame.time - last), frame.time

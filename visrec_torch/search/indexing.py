@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from visrec_torch._utils.files import locked
+from visrec_torch._utils.model_names import PRETRAINED, find_model
+from visrec_torch._utils.startup import importing
 from visrec_torch.errors import check_positive
-from visrec_torch.files import locked
-from visrec_torch.model_names import PRETRAINED, find_model
 from visrec_torch.search.planning import OnError, plan, register_models
 from visrec_torch.search.store import open_index
-from visrec_torch.startup import importing
 
 
 def update_index(

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from visrec_torch._utils.files import MEDIA_SUFFIXES, VIDEO_SUFFIXES, find_files
+from visrec_torch._utils.model_names import find_model, is_pretrained
 from visrec_torch.errors import InputError
-from visrec_torch.files import MEDIA_SUFFIXES, VIDEO_SUFFIXES, find_files
-from visrec_torch.model_names import find_model, is_pretrained
 
 OnError = Callable[[InputError], None]
 

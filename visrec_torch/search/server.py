@@ -18,10 +18,10 @@ from fastapi.staticfiles import StaticFiles
 from PIL import Image
 from torch import Tensor
 
+from visrec_torch._utils.files import VIDEO_SUFFIXES
 from visrec_torch.data.images import read_to_show, to_pil
 from visrec_torch.data.video import read_from, write_video
 from visrec_torch.errors import InputError
-from visrec_torch.files import VIDEO_SUFFIXES
 from visrec_torch.search.planning import stamp_of
 from visrec_torch.search.queries import find_hits, list_classes
 from visrec_torch.search.store import open_index

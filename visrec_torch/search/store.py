@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from visrec_torch._utils.files import replacing
 from visrec_torch.errors import InputError
-from visrec_torch.files import replacing
 
 FORMAT_VERSION = 1
 _APPLICATION = 0x56495352  # "VISR"

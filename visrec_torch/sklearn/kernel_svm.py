@@ -17,9 +17,10 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
+from visrec_torch._utils.tensors import choose_device
 from visrec_torch.classifiers.cross_validation import CrossValidation, weigh
 from visrec_torch.classifiers.probability import fit_sigmoids, probabilities
-from visrec_torch.classifiers.rules import RULES, Pairwise, Rule, Vote, make_rule
+from visrec_torch.classifiers.rules import RULES, OneVsOne, Pairwise, Rule, make_rule
 from visrec_torch.classifiers.svm import LinearMachines, build_machines, origin_for
 from visrec_torch.data.folds import assign_folds
 from visrec_torch.errors import InputError
@@ -27,10 +28,14 @@ from visrec_torch.kernels.comparisons import Comparisons, Table, compare_within
 from visrec_torch.kernels.matrix import KernelMatrix
 from visrec_torch.kernels.vector import RBF, Kernel, Laplacian, Linear, Polynomial, Sigmoid
 from visrec_torch.sklearn import inputs
-from visrec_torch.sklearn.deciders import Decider, DenseDecider, GramDecider, SparseDecider
+from visrec_torch.sklearn.decision_functions import (
+    DecisionFunction,
+    DenseDecisionFunction,
+    GramDecisionFunction,
+    SparseDecisionFunction,
+)
 from visrec_torch.solvers.dual import Limits, Solution, solve_dual
 from visrec_torch.sparse import SparseRows
-from visrec_torch.tensors import choose_device
 
 KERNELS: dict[str, Callable[[Any, float], Kernel]] = {
     "linear": lambda svm, gamma: Linear(),
@@ -109,6 +114,10 @@ class KernelSVM(ClassifierMixin, BaseEstimator):
         """The γ of a kernel that is a module and has one."""
         gamma = getattr(self.kernel, "gamma", None) if isinstance(self.kernel, nn.Module) else None
         return float(gamma) if isinstance(gamma, int | float) else None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        renamed = {"_decider": "_decision"}  # in pickles of version 0.3
+        super().__setstate__({renamed.get(name, name): value for name, value in state.items()})
 
     def _matrix(self, data: Training, gamma: float) -> KernelMatrix:
         kernel = self._make_kernel(gamma)
@@ -231,18 +240,18 @@ class KernelSVM(ClassifierMixin, BaseEstimator):
 
         kernel = self._make_kernel(gamma)
         self.support_vectors_ = np.empty((0, 0)) if kernel is None else data.x[self.support_]
-        self._decider: Decider
+        self._decision: DecisionFunction
         if isinstance(data.points, Tensor) and data.origin is not None:
             machines = build_machines(kernel, data.points, data.origin, solution).cpu()
-            self._decider = DenseDecider(machines)
+            self._decision = DenseDecisionFunction(machines)
             if isinstance(machines, LinearMachines):
                 self.intercept_ -= (machines.weights @ machines.origin.to(machines.weights)).numpy()
         elif kernel is not None:
             vectors = SparseRows.from_scipy(data.x[support.numpy()]).to(solution.dtype)
-            self._decider = SparseDecider(kernel, vectors, used, solution.bias.cpu())
+            self._decision = SparseDecisionFunction(kernel, vectors, used, solution.bias.cpu())
         else:
             callback = (self.kernel, data.x) if self._calls_back else None
-            self._decider = GramDecider(solution.coefficients.to(used.device), solution.bias.cpu(), callback)
+            self._decision = GramDecisionFunction(solution.coefficients.to(used.device), solution.bias.cpu(), callback)
 
     @property
     def coef_(self) -> np.ndarray:
@@ -250,7 +259,7 @@ class KernelSVM(ClassifierMixin, BaseEstimator):
         if self.kernel != "linear":
             raise AttributeError("coef_ is only available when using a linear kernel")
         check_is_fitted(self)
-        return self._decider.linear_weights()
+        return self._decision.linear_weights()
 
     def _check(self, x: Any) -> Any:
         check_is_fitted(self, "support_")
@@ -260,11 +269,11 @@ class KernelSVM(ClassifierMixin, BaseEstimator):
         """Decision values `[P, some rows]` for checked input, with the rule on their device."""
         device = choose_device(self.device)
         rule = self._rule if device.type == "cpu" else copy.deepcopy(self._rule).to(device)
-        for decisions in self._decider.tiles(x, device):
+        for decisions in self._decision.tiles(x, device):
             yield rule, decisions
 
     def _choose(self, rule: Rule, decisions: Tensor) -> Tensor:
-        if isinstance(rule, Vote) and not self.break_ties:
+        if isinstance(rule, OneVsOne) and not self.break_ties:
             return rule.wins(decisions).argmax(0)
         return rule(decisions).argmax(1)
 
@@ -276,7 +285,7 @@ class KernelSVM(ClassifierMixin, BaseEstimator):
         def play(rows: Any) -> np.ndarray:
             return torch.cat([self._choose(*tile) for tile in self._decisions(rows)]).cpu().numpy()
 
-        winners = self._decider.clear_winners(x, self._rule, choose_device(self.device))
+        winners = self._decision.clear_winners(x, self._rule, choose_device(self.device))
         if winners is None:
             return self.classes_[play(x)]
         if (undecided := winners < 0).any():

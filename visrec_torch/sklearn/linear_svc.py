@@ -9,13 +9,13 @@ from sklearn.linear_model._base import LinearClassifierMixin, SparseCoefMixin
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 
+from visrec_torch._utils.tensors import choose_device
 from visrec_torch.classifiers.rules import OneVsRest
 from visrec_torch.errors import InputError
 from visrec_torch.sklearn import inputs
-from visrec_torch.solvers.design import make_design
+from visrec_torch.solvers.design_matrix import design_matrix
 from visrec_torch.solvers.primal import solve_primal
 from visrec_torch.solvers.proximal import solve_crammer_singer, solve_l1
-from visrec_torch.tensors import choose_device
 
 
 class LinearSVC(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):
@@ -85,7 +85,7 @@ class LinearSVC(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):
         stiffness = max(self.C * weights.max(), float(costs.max())) * max(1.0, (1e-4 / self.tol) ** 2)
         # The hinge's sweeps visit one row at a time, and so gain from sparsity sooner than a product does.
         points = inputs.to_points(x, device, 0.25 if self.loss == "hinge" else 0.04)
-        design = make_design(points, constant, stiffness)
+        design = design_matrix(points, constant, stiffness)
 
         if self.multi_class == "crammer_singer":
             solution = solve_crammer_singer(design, labels, costs, len(self.classes_), self.tol, self.max_iter)

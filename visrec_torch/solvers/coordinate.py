@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from visrec_torch.solvers.design import Design
+from visrec_torch.solvers.design_matrix import DesignMatrix
 from visrec_torch.solvers.fused import compile_loop, share_out
 
 _PASSES = 150  # the budget, in visits to every row
@@ -122,7 +122,7 @@ def _solve(
     return False
 
 
-def sweep_dual(design: Design, labels: Tensor, squared: bool, tolerance: float) -> tuple[Tensor, Tensor, Tensor]:
+def sweep_dual(design: DesignMatrix, labels: Tensor, squared: bool, tolerance: float) -> tuple[Tensor, Tensor, Tensor]:
     """Weights `[P, D]`, dual variables `[P, N]` and whether each problem is solved, as `solve_primal` means it."""
     rows, duals = design.entries(), torch.zeros_like(labels)
     weights = torch.from_numpy(np.zeros((len(labels), design.width), rows[2].dtype))

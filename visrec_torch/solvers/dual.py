@@ -8,13 +8,13 @@ from functools import reduce
 import torch
 from torch import Tensor
 
-from visrec_torch import processes
+from visrec_torch._utils import processes
+from visrec_torch._utils.tensors import spans
 from visrec_torch.errors import InputError, warn_not_converged
 from visrec_torch.solvers.descent import OutOfDigits, Source, descend
 from visrec_torch.solvers.matrix import CachedRows, Matrix, StoredMatrices
 from visrec_torch.solvers.state import State
 from visrec_torch.sparse import SparseRows
-from visrec_torch.tensors import spans
 
 _MAX_VARIABLES = 4_000_000  # in one batch, whose state takes about 100 bytes for each
 _LARGEST_STORED_PAIR = 3000

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from visrec_torch.tensors import inner_products, row_tiles, take, tile_rows
+from visrec_torch._utils.tensors import inner_products, row_tiles, take, tile_rows
 
 _OVERSHOOT = 1.8  # centres drift steadily, so going past each mean about halves the iterations
 

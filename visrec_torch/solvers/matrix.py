@@ -6,8 +6,8 @@ from typing import Protocol, Self
 import torch
 from torch import Tensor
 
+from visrec_torch._utils.tensors import large_empty, spans, tile_rows, weighted_row_sums
 from visrec_torch.solvers.smo_step import MAX_BLOCK
-from visrec_torch.tensors import large_empty, spans, tile_rows, weighted_row_sums
 
 _COST_TO_STORE = 500  # a row is cached once recomputing it has cost as much as fresh memory does
 

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from visrec_torch.errors import InputError, warn_not_converged
-from visrec_torch.solvers.design import Design, SparseDesign
+from visrec_torch.solvers.design_matrix import DesignMatrix, SparseDesignMatrix
 
 
 @dataclass
@@ -35,7 +35,7 @@ class LinearSolution:
 
 
 def solve_primal(
-    design: Design,
+    design: DesignMatrix,
     labels: Tensor,
     squared: bool = True,
     tolerance: float = 1e-4,
@@ -54,7 +54,7 @@ def solve_primal(
     multipliers, open_problems = torch.zeros_like(costs), torch.arange(len(labels), device=labels.device)
     # For the squared hinge, Newton's method is better where rows far outnumber columns, and for one dense
     # problem, on which it uses all the cores.
-    wide = labels.shape[1] < 30 * design.width and (isinstance(design, SparseDesign) or len(labels) > 1)
+    wide = labels.shape[1] < 30 * design.width and (isinstance(design, SparseDesignMatrix) or len(labels) > 1)
     if labels.is_cpu and start is None and max_iterations > 1 and (wide or not squared):
         from visrec_torch.solvers.coordinate import sweep_dual
 

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from visrec_torch.solvers.design import Design
+from visrec_torch.solvers.design_matrix import DesignMatrix
 from visrec_torch.solvers.primal import LinearSolution
 
 _STEPS_PER_ITERATION = 20
 
 
-def solve_l1(design: Design, labels: Tensor, tolerance: float, max_iterations: int) -> LinearSolution:
+def solve_l1(design: DesignMatrix, labels: Tensor, tolerance: float, max_iterations: int) -> LinearSolution:
     """Minimise ‖w‖₁ + Σ cᵢ max(0, 1 − yᵢ w·xᵢ)². `labels` `[P, N]` is each row's side times its cost."""
     signs, costs, start = labels.sign(), labels.abs(), labels.new_zeros(len(labels), design.width)
     if labels.is_cpu and max_iterations > 1:
@@ -48,7 +48,7 @@ def solve_l1(design: Design, labels: Tensor, tolerance: float, max_iterations: i
 
 
 def solve_crammer_singer(
-    design: Design, labels: Tensor, costs: Tensor, class_count: int, tolerance: float, max_iterations: int
+    design: DesignMatrix, labels: Tensor, costs: Tensor, class_count: int, tolerance: float, max_iterations: int
 ) -> LinearSolution:
     """Minimise ½‖W‖² + Σ cᵢ maxₖ([k ≠ yᵢ] + wₖ·xᵢ − w_yᵢ·xᵢ), through its dual: a distribution for each row."""
     own = start = F.one_hot(labels, class_count).T.double()

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from visrec_torch.solvers.coordinate import row_add, row_dot, shuffle, squared_lengths
-from visrec_torch.solvers.design import Design
+from visrec_torch.solvers.design_matrix import DesignMatrix
 from visrec_torch.solvers.fused import compile_loop, share_out
 
 _WORK = 2e9  # values read in one call, which Ctrl-C cannot interrupt
@@ -72,7 +72,7 @@ def _l1(
     return False
 
 
-def sweep_l1(design: Design, labels: Tensor, tolerance: float) -> tuple[Tensor, bool]:
+def sweep_l1(design: DesignMatrix, labels: Tensor, tolerance: float) -> tuple[Tensor, bool]:
     """Weights `[P, D]`, and whether all the problems are solved, as `solve_l1` means it."""
     (offsets, rows, values), solved = design.column_entries(), []
     weights, values = np.zeros((len(labels), design.width)), values.astype(np.float64)
@@ -153,7 +153,7 @@ def _crammer_singer(
 
 
 def sweep_shares(
-    design: Design, labels: Tensor, costs: Tensor, class_count: int, tolerance: float
+    design: DesignMatrix, labels: Tensor, costs: Tensor, class_count: int, tolerance: float
 ) -> tuple[Tensor, Tensor, bool]:
     """Weights `[K, D]`, distributions `[K, N]` and whether they solve the problem of `solve_crammer_singer`."""
     rows = design.entries()

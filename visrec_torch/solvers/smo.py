@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from visrec_torch.progress import say
+from visrec_torch._utils.progress import say
 
 _triton_works = True
 

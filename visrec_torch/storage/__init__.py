@@ -1,6 +1,6 @@
 """Models as safetensors files."""
 
+from visrec_torch.storage.ids import register
 from visrec_torch.storage.model_file import load, save
-from visrec_torch.storage.registry import register
 
 __all__ = ["load", "register", "save"]

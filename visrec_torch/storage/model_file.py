@@ -11,24 +11,24 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save as serialise
 from torch import Tensor, nn
 
+from visrec_torch._utils.files import replacing
+from visrec_torch._utils.model_names import find_model, is_pretrained
 from visrec_torch.data.depth import FULL_RANGE, WHITE, range_of
 from visrec_torch.data.fingerprints import Training
-from visrec_torch.detection import BoxFinder, PartDetector
-from visrec_torch.detection.finder import USUAL_SIDE
+from visrec_torch.detection import BaseDetector, PartDetector
+from visrec_torch.detection.base import USUAL_SIDE
+from visrec_torch.detection.dpm.release5 import read_release5
 from visrec_torch.errors import InputError
-from visrec_torch.features import Words
-from visrec_torch.files import replacing
-from visrec_torch.model_names import find_model, is_pretrained
-from visrec_torch.storage.registry import build, describe
-from visrec_torch.storage.release5 import read_release5
+from visrec_torch.features import Codebook
+from visrec_torch.storage.description import build, describe
+from visrec_torch.storage.migrations import FORMAT_VERSION, migrate
 
-FORMAT_VERSION = 2  # which adds `checksum`, `pixel_range`, `training`, and arguments of the detectors
 _DIGESTS, _LOOKS = "training/digests", "training/looks"  # no module's tensor has a slash in its name
 
 
 def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
     """Write a module that is built from registered classes."""
-    tensors: dict[str, Tensor] = dict(model.state_dict())
+    tensors: dict[str, Tensor] = {}
     metadata = {"format_version": str(FORMAT_VERSION), "model": json.dumps(describe(model, tensors))}
     metadata["pixel_range"] = json.dumps(range_of(model))
     if isinstance(training := getattr(model, "trained_on", None), Training):
@@ -51,7 +51,7 @@ def _checksum(description: str, tensors: dict[str, Tensor]) -> str:
 
 
 def _check_content(path: Path, metadata: dict[str, str], tensors: dict[str, Tensor]) -> None:
-    """Format 1 has no checksum. An unfinished download or copy still shows in it, as a long tail of zeros."""
+    """Formats 1 and 2 have no checksum. An unfinished download or copy still shows in it, as a long tail of zeros."""
     if "checksum" in metadata:
         if metadata["checksum"] != _checksum(metadata["model"], tensors):
             raise ValueError("its checksum is wrong")
@@ -81,10 +81,10 @@ def load(
     """
     file = find_model(path)
     model = _read(file)
-    if isinstance(model, BoxFinder) and (is_pretrained(file) or file.suffix.lower() == ".mat"):
+    if isinstance(model, BaseDetector) and (is_pretrained(file) or file.suffix.lower() == ".mat"):
         model.set_frame(USUAL_SIDE)  # both kinds were trained on VOC's small photos
     if (min_height, max_height, longest) != (None, None, None):
-        if not isinstance(model, BoxFinder):
+        if not isinstance(model, BaseDetector):
             raise InputError(f"min_height, max_height and longest are for detectors, and {path} is not one.")
         model.override(min_height, max_height, longest)
     if isinstance(model, PartDetector):
@@ -107,8 +107,7 @@ def _read(path: Path) -> nn.Module:
                 raise InputError(f"it has the newer format {metadata['format_version']}. Upgrade visrec_torch.")
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         _check_content(path, metadata, tensors)
-        model = build(json.loads(metadata["model"]), tensors)
-        model.load_state_dict({name: tensors[name] for name in model.state_dict()})
+        model = build(migrate(json.loads(metadata["model"]), int(metadata["format_version"])), tensors)
         _with_range(model, json.loads(metadata["pixel_range"]) if "pixel_range" in metadata else FULL_RANGE)
         if "training" in metadata:
             training = Training(tensors[_DIGESTS], tensors[_LOOKS], dict(json.loads(metadata["training"])))
@@ -136,11 +135,11 @@ def _with_range(model: nn.Module, pixel_range: Sequence[int]) -> nn.Module:
     return model
 
 
-def load_vocabulary(path: str | None) -> Words | None:
+def load_vocabulary(path: str | None) -> Codebook | None:
     """The visual words of a saved model, if one is named."""
     if path is None:
         return None
     for module in load(path).modules():
-        if isinstance(module, Words):
+        if isinstance(module, Codebook):
             return module
     raise InputError(f"The model {path} has no vocabulary.")

@@ -1,14 +1,16 @@
 """Subspaces of images, with coefficients that ignore what is covered."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from visrec_torch._utils.tensors import hold, row_tiles, tile_rows
 from visrec_torch.features.images import Images, batches, grey, is_empty
 from visrec_torch.features.resizing import resize
+from visrec_torch.predictor import Predictor
 from visrec_torch.subspace.steps import inlier_chances, weighted_fit
-from visrec_torch.tensors import hold, row_tiles, tile_rows
 
 
 def grey_thumbnails(images: Images, height: int, width: int) -> Tensor:
@@ -16,7 +18,7 @@ def grey_thumbnails(images: Images, height: int, width: int) -> Tensor:
     return torch.cat([resize(grey(batch)[:, None], height, width)[:, 0] for batch in batches(images)])
 
 
-class RobustPCA(nn.Module):
+class RobustPCA(Predictor):
     """A subspace of grey `H × W` images for each of S classes. `fit_pca` makes one.
 
     Args:
@@ -63,6 +65,9 @@ class RobustPCA(nn.Module):
         scores = -((misfit * known).sum([2, 3]) / known.sum([1, 2]).clamp(min=1.0)).T
         labels, rows = scores.argmax(1), torch.arange(pixels.shape[0], device=pixels.device)
         return [scores, coefficients[labels, rows], fitted[labels, rows], (1 - chances[labels, rows]) * known]
+
+    def class_scores(self, inputs: Any) -> Tensor:
+        return self(inputs)["scores"]
 
     def forward(self, images: Images, mask: Tensor | None = None) -> dict[str, Tensor]:
         """Explain uint8 images of any sizes, each by the subspace that suits it best.

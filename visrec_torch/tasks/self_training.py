@@ -7,41 +7,49 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from visrec_torch.data.footage import Footage, spread_over
+from visrec_torch._utils.processes import rank
+from visrec_torch._utils.progress import track
 from visrec_torch.data.images import to_pil
+from visrec_torch.data.kinds import Data, as_video
+from visrec_torch.data.video_dataset import VideoDataset, spread_over
 from visrec_torch.detection import Detector
-from visrec_torch.detection.designs import usable_boxes
-from visrec_torch.detection.examples import Examples
-from visrec_torch.detection.objects import loaded
-from visrec_torch.detection.pyramid import cut
-from visrec_torch.detection.self_training import Judged, SelfTraining, Watcher
-from visrec_torch.detection.verifier import ACCEPTED, REJECTED
+from visrec_torch.detection.ground_truth import usable_boxes, with_images
+from visrec_torch.detection.pyramid import crop_and_resize
+from visrec_torch.detection.rigid.training import WindowCache
+from visrec_torch.detection.self_training.config import SelfTrainingConfig
+from visrec_torch.detection.self_training.pseudo_labels import PseudoLabeller, PseudoLabels
+from visrec_torch.detection.self_training.verifier import ACCEPTED, REJECTED
 from visrec_torch.errors import InputError
 from visrec_torch.features.images import Frame
-from visrec_torch.processes import rank
-from visrec_torch.progress import track
-from visrec_torch.tasks.footage import FootageOutcome, measure_frames, measure_on_footage
-from visrec_torch.tasks.measuring import Measured
-from visrec_torch.tasks.rounds import RoundTask
+from visrec_torch.tasks.base import Task
+from visrec_torch.tasks.detectors.evaluation import Evaluation
+from visrec_torch.tasks.detectors.video import VideoResult, evaluate_frames, evaluate_on_video
 
 _LONGEST = 1280  # pixels of the frames that train
 _CURVE_FRAMES = 60  # that measure each round
+_VERIFIED, _UNVERIFIED = "", "/unverified"  # the ends of the keys of each detector's figures
 
 
-class SelfTrainingTask(RoundTask):
+class SelfTrainingTask(Task):
     """A round on motion, rounds of feedback, and a last one that sets the threshold and tests.
 
     With labels, a second detector learns without verification, to compare with. Labels reach neither.
     """
 
-    outcome: FootageOutcome
+    name, config_class = "self_training", SelfTrainingConfig
 
-    def __init__(self, design: SelfTraining, dataset: Footage, seed: int) -> None:
+    result: VideoResult
+
+    def __init__(self, config: SelfTrainingConfig, dataset: VideoDataset, seed: int) -> None:
         super().__init__()
-        self.design, self.dataset, self.seed, self.round_count = design, dataset, seed, design.detector.rounds + 2
+        self.config, self.dataset, self.seed, self.round_count = config, dataset, seed, config.detector.rounds + 2
         if len(dataset.train) < 10:
             raise InputError(f"Self-training needs 10 frames or more, and {dataset.name} has {len(dataset.train)}.")
         self.stored: dict[str, Any] = {}
+
+    @classmethod
+    def training_data(cls, dataset: Data) -> VideoDataset:
+        return as_video(dataset)
 
     def run(self, checkpoint: Path, *arguments: Any, **options: Any) -> None:
         self.folder = checkpoint.with_name(f".frames-{rank()}")  # here, a run that resumes clears a killed one's
@@ -56,7 +64,7 @@ class SelfTrainingTask(RoundTask):
 
     def _take_frames(self) -> list[Path]:
         """A fixed number go to disk in one pass, whatever the video's length."""
-        numbers, paths = spread_over(self.dataset.train, self.round_count * self.design.frames), []
+        numbers, paths = spread_over(self.dataset.train, self.round_count * self.config.frames), []
         for number, image in track(self.dataset.frames(numbers), "Frames", len(numbers)):
             paths.append(self.folder / f"frame {number}.jpg")
             frame = Frame(longest=_LONGEST).change(image[None])[0]
@@ -66,134 +74,141 @@ class SelfTrainingTask(RoundTask):
 
     @torch.no_grad()
     def on_train_start(self) -> None:
-        self.paths, name, design = self._take_frames(), self.design.name, self.design.detector
-        self.watcher = Watcher(self.paths, self.device)
+        self.paths, name, config = self._take_frames(), self.config.name, self.config.detector
+        self.labeller = PseudoLabeller(self.paths, self.device)
         proposed = [
-            self.watcher.judge(path, None, True).scene(name) for path in spread_over(self.paths, 2 * self.design.frames)
+            self.labeller.label(path, None, verify=True).scene(name)
+            for path in spread_over(self.paths, 2 * self.config.frames)
         ]
         boxes = usable_boxes(proposed)
         if len(boxes) < 5:
             raise InputError("Too few of the things that move in this video look alike, or are seen whole and alone.")
         heights = boxes[:, 3] - boxes[:, 1]
         # An object may later come nearer than any has so far, as far as the bottom of the frame.
-        usual, nearest = float(heights.quantile(0.98)), float(self.watcher.geometry.height_at(self.watcher.size[1]))
+        usual, nearest = float(heights.quantile(0.98)), float(self.labeller.geometry.height_at(self.labeller.size[1]))
         self.heights = 0.85 * float(heights.quantile(0.02)), 1.35 * max(usual, min(nearest, 2 * usual))
-        self.learners = {}
-        for key in ("", "/unverified")[: 1 + (self.dataset.labels is not None)]:
-            learner = self.learners[key] = Examples(
-                design.banks(proposed, [name])[0],
+        self.caches = {}
+        for key in [_VERIFIED] if self.dataset.labels is None else [_VERIFIED, _UNVERIFIED]:
+            cache = self.caches[key] = WindowCache(
+                config.banks(proposed, [name])[0],
                 [name],
-                int(design.megabytes * 2**20),
-                design.C,
-                design.positive_weight,
+                int(config.megabytes * 2**20),
+                config.C,
+                config.positive_weight,
             )
             if self.stored:
                 state, positives, negatives = self.stored["learners"][key]
-                learner.restore(state, negatives, self.stored.get("counts", {}).get(key))
-                learner.positives = [rows.half() for rows in positives]
-            learner.to(self.device)
+                cache.restore(state, negatives, self.stored.get("counts", {}).get(key))
+                cache.positives = [rows.half() for rows in positives]
+            cache.to(self.device)
 
-    def _detector(self, learner: Examples, zoom: float = 1.0) -> Detector:
+    def _detector(self, cache: WindowCache, zoom: float = 1.0) -> Detector:
         """For the training frames or, with their `zoom`, for the video's own."""
-        least = max(self.heights[0], float(learner.sizes[:, 1].min()) / 6)
-        thresholds = learner.bank.boxes.new_zeros(1)
+        least = max(self.heights[0], float(cache.object_sizes[:, 1].min()) / 6)
+        thresholds = cache.bank.boxes.new_zeros(1)
         return Detector(
-            [self.design.name],
-            learner.bank,
+            [self.config.name],
+            cache.bank,
             thresholds,
             zoom * least,
             zoom * max(least, self.heights[1]),
-            self.design.detector.step,
-            0.75,
+            self.config.detector.step,
+            overlap=0.75,  # people pass close in front of each other
             refine=True,
         )
 
-    def _judged(self, number: int, key: str) -> list[Judged]:
+    def _pseudo_labels(self, number: int, key: str) -> list[PseudoLabels]:
         """Each round has its own frames, where there are enough."""
-        count = self.design.frames * (2 if number == 0 else 1)
+        count = self.config.frames * (2 if number == 0 else 1)
         stride = max(1, len(self.paths) // count)
         paths = spread_over(self.paths[number % stride :: stride], count)
-        detector = self._detector(self.learners[key]) if number else None
-        return [self.watcher.judge(path, detector, not key) for path in track(paths, "Verifying", len(paths))]
+        detector = self._detector(self.caches[key]) if number else None
+        return [
+            self.labeller.label(path, detector, verify=key == _VERIFIED)
+            for path in track(paths, "Verifying", len(paths))
+        ]
 
-    def _learn(self, learner: Examples, judged: list[Judged], number: int) -> None:
-        scenes, rejects = ([own.scene(self.design.name, verdict) for own in judged] for verdict in (ACCEPTED, REJECTED))
-        learner.add_objects(loaded(scenes, self.device, "Objects"), learner.classes)
-        learner.add_objects(loaded(rejects, self.device, "Negatives"), learner.classes, negative=True)
+    def _learn(self, cache: WindowCache, labelled: list[PseudoLabels], number: int) -> None:
+        scenes, rejects = (
+            [frame.scene(self.config.name, verdict) for frame in labelled] for verdict in (ACCEPTED, REJECTED)
+        )
+        cache.add_objects(with_images(scenes, self.device, "Objects"), cache.classes)
+        cache.add_objects(with_images(rejects, self.device, "Negatives"), cache.classes, negative=True)
         # A fixed camera's background repeats, so a few frames hold all of it.
         for turn in range(1 if number else 3):
-            searched = spread_over(scenes[turn:], self.design.frames // (3 if number else 6))
-            learner.mine(searched, lambda _: self.heights[0], 1000 * self.seed + 3 * number + turn)
-            learner.fit()
+            searched = spread_over(scenes[turn:], self.config.frames // (3 if number else 6))
+            cache.mine(searched, lambda _: self.heights[0], 1000 * self.seed + 3 * number + turn)
+            cache.fit()
 
     def _motion(self, image: Tensor) -> dict[str, Tensor]:
         """Motion alone, with the largest blobs first."""
-        blobs = self.watcher.look(image.to(self.device))[2]
+        blobs = self.labeller.find_motion(image.to(self.device))[2]
         return {"boxes": blobs, "scores": (blobs[:, 2:] - blobs[:, :2]).prod(1)}
 
     def _measure(self, number: int) -> dict[str, float]:
-        detectors = {key: self._detector(learner, self.zoom) for key, learner in self.learners.items()}
-        finders = {key: lambda image, d=d: d([image.to(self.device)])[0] for key, d in detectors.items()}
+        detectors = {key: self._detector(cache, self.zoom) for key, cache in self.caches.items()}
+        detect_functions = {key: lambda image, d=d: d([image.to(self.device)])[0] for key, d in detectors.items()}
         numbers, metrics = spread_over(self.dataset.test, _CURVE_FRAMES), dict[str, float]()
-        for key, metric in measure_frames(
-            finders | ({} if number else {"/motion": self._motion}), self.dataset, numbers
+        for key, metric in evaluate_frames(
+            detect_functions | ({} if number else {"/motion": self._motion}), self.dataset, numbers
         ).items():
-            false = sum(
+            false_positives = sum(
                 int(((hits == 0) & (scores > 0)).sum()) for hits, scores in zip(metric.hits, metric.scores, strict=True)
             )
-            metrics |= {f"ap{key}": float(metric.compute()), f"false_positives{key}": false / len(numbers)}
+            metrics |= {f"ap{key}": float(metric.compute()), f"false_positives{key}": false_positives / len(numbers)}
         return metrics
 
     def run_round(self, number: int) -> dict[str, Any]:
-        name, judged = self.design.name, self._judged(number, "")
+        name, labelled = self.config.name, self._pseudo_labels(number, _VERIFIED)
         if number < self.round_count - 1:
-            for key, learner in self.learners.items():
-                self._learn(learner, self._judged(number, key) if key else judged, number)
-            verdicts = torch.cat([own.verdicts for own in judged])
+            for key, cache in self.caches.items():
+                self._learn(cache, labelled if key == _VERIFIED else self._pseudo_labels(number, key), number)
+            verdicts = torch.cat([frame.verdicts for frame in labelled])
             metrics = {
                 "proposed": len(verdicts),
                 "accepted": int((verdicts == ACCEPTED).sum()),
                 "rejected": int((verdicts == REJECTED).sum()),
             }
-            return {"metrics": metrics | (self._measure(number) if self.dataset.labels else {})} | self._pictures(
-                judged
-            )
-        detector, validated = self._detector(self.learners[""]), Measured()
-        validated.add_boxes(detector, [own.scene(name) for own in judged], "voc")
-        final = self._detector(self.learners[""], self.zoom)
-        final.set_frame(round(self.zoom * float(self.watcher.size.max())))
+            figures = self._measure(number) if self.dataset.labels else {}
+            return {"metrics": metrics | figures} | self._pictures(labelled)
+        detector, validated = self._detector(self.caches[_VERIFIED]), Evaluation()
+        validated.add_boxes(detector, [frame.scene(name) for frame in labelled], "voc")
+        final = self._detector(self.caches[_VERIFIED], self.zoom)
+        final.set_frame(round(self.zoom * float(self.labeller.size.max())))
         validated.set_thresholds(final)
         # Only clear objects were accepted, so their best threshold would miss the harder ones.
         final.thresholds.clamp_(max=0.0)
-        self.outcome = measure_on_footage(final, self.dataset)
-        self.outcome.rounds, self.outcome.verifier = list(self.finished), self.watcher.verifier.model.cpu()
-        self.outcome.metrics["validation_ap"] = validated.metrics.get("ap", 0.0)
-        for done, result in enumerate(self.finished):
-            self.outcome.metrics.update({f"round_{done}/{key}": value for key, value in result["metrics"].items()})
+        self.result = evaluate_on_video(final, self.dataset)
+        self.result.rounds, self.result.verifier = list(self.finished), self.labeller.verifier.model.cpu()
+        self.result.metrics["validation_ap"] = validated.metrics.get("ap", 0.0)
+        for done, record in enumerate(self.finished):
+            self.result.metrics.update({f"round_{done}/{key}": value for key, value in record["metrics"].items()})
         return {}
 
-    def _pictures(self, judged: list[Judged]) -> dict[str, Any]:
+    def _pictures(self, labelled: list[PseudoLabels]) -> dict[str, Any]:
         """The busiest frame with its boxes, and some cut-outs of each verdict."""
-        busiest = max(judged, key=lambda own: len(own.boxes))
-        image = self.watcher.load(busiest.path)
+        busiest = max(labelled, key=lambda frame: len(frame.boxes))
+        image = self.labeller.load(busiest.path)
         small = Frame(longest=520).change(image[None])[0]
         pictures: dict[str, Any] = {
             "frame": small.cpu(),
             "boxes": busiest.boxes.cpu() * small.shape[2] / image.shape[2],
             "verdicts": busiest.verdicts.cpu(),
         }
-        width = min(150, round(60 * self.watcher.geometry.aspect))
+        width = min(150, round(60 * self.labeller.geometry.aspect))
         for key, verdict in (("accepted", ACCEPTED), ("rejected", REJECTED)):
-            found = [(own.path, box) for own in judged for box in own.boxes[own.verdicts == verdict]]
+            boxes = [(frame.path, box) for frame in labelled for box in frame.boxes[frame.verdicts == verdict]]
             place = image.new_tensor([10, 10, 10 + width, 70], dtype=torch.float32)
-            chosen = [found[row] for row in spread_over(range(len(found)), 10)]
-            pictures[key] = [cut(self.watcher.load(path), box, place, 80, width + 20).cpu() for path, box in chosen]
+            chosen = [boxes[row] for row in spread_over(range(len(boxes)), 10)]
+            pictures[key] = [
+                crop_and_resize(self.labeller.load(path), box, place, 80, width + 20).cpu() for path, box in chosen
+            ]
         return pictures
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        checkpoint["learners"] = {k: (e.bank.state_dict(), e.positives, e.negatives) for k, e in self.learners.items()}
-        checkpoint["counts"] = {key: learner.counts for key, learner in self.learners.items()}
+        checkpoint["learners"] = {k: (e.bank.state_dict(), e.positives, e.negatives) for k, e in self.caches.items()}
+        checkpoint["counts"] = {key: cache.counts for key, cache in self.caches.items()}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)

@@ -4,13 +4,13 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+from visrec_torch._utils.files import read_json
 from visrec_torch.data.formats.boxes import Labels, around_rotated, assemble, box_around
 from visrec_torch.data.formats.listed import ImageFinder, find_lists, parts_by_folder, unlisted
 from visrec_torch.data.formats.tree import Tree, as_written, given_root
 from visrec_torch.data.scenes import Marked, SceneSet
 from visrec_torch.data.skipped import MISSING, Skipped
 from visrec_torch.errors import InputError
-from visrec_torch.files import read_json
 
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "labels_")  # beside instances_*.json
 

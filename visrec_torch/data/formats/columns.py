@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from visrec_torch._utils.files import IMAGE_SUFFIXES, read_text
 from visrec_torch.data.parts import part_named
 from visrec_torch.errors import InputError
-from visrec_torch.files import IMAGE_SUFFIXES, read_text
 
 # Headers are compared in lower case and without punctuation. For the file, an earlier pattern goes before a later.
 _FILE = (

@@ -5,13 +5,13 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+from visrec_torch._utils.files import read_json
 from visrec_torch.data.formats.boxes import Labels, assemble, box_around
 from visrec_torch.data.formats.sidecars import pair_with_images
 from visrec_torch.data.formats.tree import Tree, absolute, as_written, folded, given_root
 from visrec_torch.data.scenes import Marked, SceneSet
 from visrec_torch.data.skipped import Skipped, counted
 from visrec_torch.errors import InputError
-from visrec_torch.files import read_json
 
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
 _NOT_OBJECTS = ("__ignore__", "_background_")  # labels that LabelMe's own converters reserve

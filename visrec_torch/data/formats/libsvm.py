@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from visrec_torch._utils.files import read_text
+from visrec_torch._utils.progress import say
 from visrec_torch.data.dataset import Dataset
 from visrec_torch.errors import InputError
-from visrec_torch.files import read_text
-from visrec_torch.progress import say
 
 MAX_VALUES = 2**30  # rows × columns, which are held dense
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from visrec_torch._utils.files import IMAGE_SUFFIXES, is_hidden
 from visrec_torch.data.formats.tree import Tree, absolute, as_written, folded, image_stem
 from visrec_torch.data.parts import part_named, parts_among, parts_of_folders
 from visrec_torch.data.skipped import Skipped
 from visrec_torch.errors import InputError
-from visrec_torch.files import IMAGE_SUFFIXES, is_hidden
 
 
 def _tail(path: Path) -> tuple[str, ...]:

@@ -5,9 +5,9 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+from visrec_torch._utils.files import read_text
 from visrec_torch.data.scenes import Marked
 from visrec_torch.errors import InputError
-from visrec_torch.files import read_text
 
 
 def read_mot(path: Path) -> dict[int, list[Marked]]:

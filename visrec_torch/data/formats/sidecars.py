@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from visrec_torch._utils.files import read_bytes
 from visrec_torch.data.formats.tree import Tree, as_written, folded, image_stem
 from visrec_torch.data.skipped import Skipped
 from visrec_torch.errors import InputError
-from visrec_torch.files import read_bytes
 
 NO_IMAGE = "labels without an image"
 _IMAGE_FOLDERS, _LABEL_FOLDERS = {"jpegimages", "images", "image", "imgs", "img"}, {"annotations", "labels"}

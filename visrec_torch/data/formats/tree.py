@@ -5,9 +5,9 @@ import unicodedata
 from functools import cached_property
 from pathlib import Path
 
+from visrec_torch._utils.files import IMAGE_SUFFIXES, find_files
 from visrec_torch.data.parts import parts_of_folders
 from visrec_torch.errors import InputError
-from visrec_torch.files import IMAGE_SUFFIXES, find_files
 
 
 def folded(name: str) -> str:

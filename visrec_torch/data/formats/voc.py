@@ -7,6 +7,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from visrec_torch._utils.files import read_bytes, read_text
 from visrec_torch.data.download import Download, locate
 from visrec_torch.data.formats.boxes import Labels, around_rotated, assemble
 from visrec_torch.data.formats.sidecars import pair_with_images
@@ -15,7 +16,6 @@ from visrec_torch.data.parts import later_part, part_named
 from visrec_torch.data.scenes import Marked, SceneSet
 from visrec_torch.data.skipped import MISSING, Skipped
 from visrec_torch.errors import InputError
-from visrec_torch.files import read_bytes, read_text
 
 _VOC2007 = [
     Download(f"http://host.robots.ox.ac.uk/pascal/VOC/voc2007/{name}", name, f"md5:{checksum}")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
+from visrec_torch._utils.files import read_text
 from visrec_torch.data.formats.boxes import Labels, assemble, box_around
 from visrec_torch.data.formats.sidecars import NO_IMAGE, only_image, only_label, pair_with_images
 from visrec_torch.data.formats.tree import Tree, folded, given_root, image_stem
@@ -14,7 +15,6 @@ from visrec_torch.data.parts import part_named
 from visrec_torch.data.scenes import Marked, SceneSet, names_background
 from visrec_torch.data.skipped import Skipped, counted
 from visrec_torch.errors import InputError
-from visrec_torch.files import read_text
 
 
 def _ends_in_keypoints(values: list[float]) -> bool:

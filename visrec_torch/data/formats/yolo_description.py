@@ -8,12 +8,12 @@ from typing import Any
 
 import yaml
 
+from visrec_torch._utils.files import IMAGE_SUFFIXES, find_images, read_json, read_text
 from visrec_torch.data.formats.listed import ImageFinder
 from visrec_torch.data.formats.tree import Tree, absolute, as_written
 from visrec_torch.data.parts import later_part, part_named
 from visrec_torch.data.skipped import MISSING, Skipped
 from visrec_torch.errors import InputError
-from visrec_torch.files import IMAGE_SUFFIXES, find_images, read_json, read_text
 
 type Names = dict[int, str]
 _NOTHING = ("", "null", "~", "None")

@@ -1,0 +1,1 @@
+"""Files, tensors, progress, processes and drawing: nothing here knows about vision."""

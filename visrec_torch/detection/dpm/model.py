@@ -1,0 +1,254 @@
+"""One class's mixture of roots and parts, and its scores."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from visrec_torch._utils.tensors import convolve, hold, tile_rows
+from visrec_torch.detection.dpm.feature_pyramid import FeaturePyramid, gather_canvas, pack_levels, table_rows
+from visrec_torch.detection.dpm.low_rank import low_rank
+from visrec_torch.detection.ops import clip_boxes
+
+
+def _deformation_costs(deformation: Tensor, displacements: Tensor) -> Tensor:
+    """The deformation cost `[M, P, 2, displacements]` of each displacement along x and along y."""
+    weights = deformation.unflatten(2, (2, 2))
+    return weights[..., :1] * displacements.square() + weights[..., 1:] * displacements
+
+
+def _max_over_displacements(scores: Tensor, costs: Tensor, axis: int) -> Tensor:
+    """The best of neighbouring `[N, rows, columns, parts]` on an axis, less `costs` `[displacements, parts]`."""
+    length = scores.shape[axis] - costs.shape[0] + 1
+    best = scores.narrow(axis, 0, length) - costs[0]
+    for step in range(1, costs.shape[0]):
+        best.clamp_(min=scores.narrow(axis, step, length) - costs[step])
+    return best
+
+
+class PartModel(nn.Module):
+    """M components in mirrored pairs, each a root and P parts.
+
+    A window is a row of: image, component, level, row, column.
+
+    Its row and column are those of its root's middle cell, which lies within the image.
+
+    Args:
+        roots: `[M, H, W, C]`. Each is centred on cell (H // 2, W // 2), with zeros around it.
+        sizes: each root's own height and width, in cells.
+        parts: `[M, P, side, side, C]`, on cells half as large.
+        anchors: `[M, P, 2]`: the x and y of each part at rest, in its own cells from its root's corner.
+        deformation: `[M, P, 4]`: the costs of dx², dx, dy² and dy, for a part that moves by (dx, dy).
+        bias: `[M, 2]`: above half size, and from there down.
+        regression: `[M, 2P + 3, 4]`: from `regression_features` to each edge's shift, in sizes of the window.
+        zoom: the largest scale at which it looks, unless its detector has a `min_height`.
+    """
+
+    roots: Tensor
+    parts: Tensor
+    anchors: Tensor
+    deformation: Tensor
+    bias: Tensor
+    regression: Tensor
+    root_sizes: Tensor
+    basis: Tensor
+    low_rank_parts: Tensor
+    block_costs: Tensor
+    displacement_costs: Tensor
+    depthwise_parts: Tensor
+
+    def __init__(
+        self,
+        roots: Tensor,
+        sizes: Sequence[Sequence[int]],
+        parts: Tensor,
+        anchors: Tensor,
+        deformation: Tensor,
+        bias: Tensor,
+        regression: Tensor,
+        zoom: float = 1.0,
+    ) -> None:
+        super().__init__()
+        self.sizes, self.zoom = [list(size) for size in sizes], float(zoom)
+        self.max_displacement, self.side = 4, parts.shape[2]  # both in the parts' cells
+        self.anchor_list: list[list[list[int]]] = anchors.tolist()
+        hold(self, roots=roots, parts=parts, anchors=anchors, deformation=deformation, bias=bias, regression=regression)
+        displacements = torch.arange(-self.max_displacement, self.max_displacement + 1, device=roots.device)
+        basis, low_rank_parts = low_rank(parts)
+        # How many channels an estimate sees, and how far below the true score it may then lie.
+        self.rank, self.pruning_margin = basis.shape[1], 0.3
+        # An estimate moves by blocks of two cells. Which displacements a block stands for follows its anchor's parity.
+        middles = (displacements[::2] + 0.5 - anchors[..., None] % 2).clamp(
+            -self.max_displacement, self.max_displacement
+        )
+        derived = {
+            "root_sizes": torch.tensor(self.sizes, device=roots.device).flip(1),
+            "displacement_costs": _deformation_costs(deformation, displacements),
+            "block_costs": _deformation_costs(deformation, middles),
+            "basis": basis,
+            "low_rank_parts": low_rank_parts,
+            "depthwise_parts": parts.permute(0, 1, 4, 2, 3).flatten(1, 2)[:, :, None].contiguous(),
+        }
+        for name, tensor in derived.items():
+            self.register_buffer(name, tensor, persistent=False)
+
+    def _all_roots(self, cells: Tensor) -> Tensor:
+        """Root scores `[N, M, rows, columns]`. Each row of a root is a filter, since a CPU is slow with few of them."""
+        count, height = self.roots.shape[0], self.roots.shape[1]
+        sums = convolve(cells, self.roots.permute(1, 0, 3, 2).flatten(0, 1)[:, :, None]).permute(0, 2, 3, 1)
+        sums, width = sums.contiguous(), sums.shape[2]
+        shape = [sums.shape[0], sums.shape[1] - height + 1, width, height, count]
+        strides = [sums.stride(0), sums.stride(1), height * count, sums.stride(1) + count, 1]
+        return sums.as_strided(shape, strides).sum(3).permute(0, 3, 1, 2).contiguous()
+
+    def _add_parts(self, total: Tensor, cells: Tensor, exact: bool) -> None:
+        """The distance transform: add each part at its best displacement or, to estimate, in its best 2 × 2 block."""
+        filters = (self.parts if exact else self.low_rank_parts[..., : self.rank]).flatten(0, 1).permute(0, 3, 1, 2)
+        costs = (self.displacement_costs if exact else self.block_costs).flatten(0, 1).permute(1, 2, 0).contiguous()
+        parts, height, width, zoom = self.parts.shape[1], self.roots.shape[1], self.roots.shape[2], 2 if exact else 1
+        cells, halo = F.pad(cells, [self.max_displacement, self.max_displacement + 2] * 2), self.side - 1
+        rows = 2 * max(32, tile_rows(cells, 256 * cells.shape[0] * cells.shape[3]))
+        strips, across = torch.jit.annotate(list[Tensor], []), cells
+        for top in range(0, cells.shape[2] - halo - 1, rows):
+            scores = convolve(cells[:, :, top : top + rows + halo], filters).permute(0, 2, 3, 1)
+            if not exact:
+                scores = scores[:, :-1:2].maximum(scores[:, 1::2])
+                scores = scores[:, :, :-1:2].maximum(scores[:, :, 1::2])
+            moved = _max_over_displacements(scores, costs[0], 2)
+            across = torch.cat([across[:, 1 - costs.shape[1] :], moved], 1) if top > 0 else moved
+            strips.append(_max_over_displacements(across, costs[1], 1))
+        transformed = torch.cat(strips, 1)
+        for component, size in enumerate(self.sizes):
+            for part, anchor in enumerate(self.anchor_list[component]):
+                top = anchor[1] * zoom // 2 + zoom * (height // 2 - size[0] // 2)
+                left = anchor[0] * zoom // 2 + zoom * (width // 2 - size[1] // 2)
+                part_scores = transformed[:, top::zoom, left::zoom, component * parts + part]
+                total[:, component].add_(part_scores[:, : total.shape[2], : total.shape[3]])
+
+    def scan(self, pyramid: FeaturePyramid, skipped: int, exact: bool) -> tuple[Tensor, Tensor]:
+        """Scores `[N, M, rows, columns]` for the levels after the `skipped`, and the places that `pack_levels` gives.
+
+        Unless `exact`, they are estimates, good for choosing windows. A place that is no window scores −∞.
+        """
+        height, width, room = self.roots.shape[1], self.roots.shape[2], self.max_displacement // 2 + 1 if exact else 1
+        layout = pack_levels(pyramid, skipped, [height // 2 + room, width // 2 + room])
+        scores = self._all_roots(gather_canvas(pyramid.cells, pyramid.grids, layout, 1))
+        if self.parts.shape[1] > 0 and (exact or self.rank > 0):
+            cells = pyramid.cells if exact else pyramid.cells @ self.basis[:, : self.rank]
+            self._add_parts(scores, gather_canvas(cells, pyramid.grids, layout, 2), exact)
+        places = layout[:, height // 2 :, width // 2 :][:, : scores.shape[2], : scores.shape[3]]
+        limits = pyramid.grids[0, :, 2:].T[:, places[0]]
+        bias = self.bias[:, (places[0] + pyramid.first >= pyramid.levels).long()]
+        return bias.masked_fill_(((places[1:] < 0) | (places[1:] >= limits)).any(0), -float("inf")) + scores, places
+
+    def corners(self, windows: Tensor) -> Tensor:
+        """The x and y of each root's corner, in cells."""
+        return windows[:, 3:].flip(1) - self.root_sizes[windows[:, 1]] // 2
+
+    def root_cells(self, pyramid: FeaturePyramid, windows: Tensor) -> Tensor:
+        """`[K, H, W, C]`, as `roots` lie on them."""
+        height, width = self.roots.shape[1], self.roots.shape[2]
+        tops, lefts = windows[:, 3] - height // 2, windows[:, 4] - width // 2
+        rows = table_rows(pyramid.grids[0, windows[:, 2]], tops, lefts, height, width)
+        return F.embedding(rows + pyramid.cells.shape[1] * windows[:, 0, None, None], pyramid.cells.flatten(0, 1))
+
+    def part_rows(self, pyramid: FeaturePyramid, windows: Tensor, places: Tensor, side: int) -> Tensor:
+        """The table's rows `[K, P, side, side]` under squares whose corners are at `places` `[K, P, 2]`."""
+        rows = table_rows(pyramid.grids[1, windows[:, 2], None], places[..., 1], places[..., 0], side, side)
+        return rows.add_(pyramid.cells.shape[1] * windows[:, 0, None, None, None])
+
+    def anchor_positions(self, windows: Tensor) -> Tensor:
+        """`[K, P, 2]`: where the parts' corners are before they move."""
+        return 2 * self.corners(windows)[:, None] + self.anchors[windows[:, 1]]
+
+    def forward(self, pyramid: FeaturePyramid, windows: Tensor) -> tuple[Tensor, Tensor]:
+        """The exact scores of `windows` `[K, 5]`, and their parts' displacements `[K, P, 2]`."""
+        components, span, parts = windows[:, 1], 2 * self.max_displacement + 1, self.parts.shape[1]
+        tiles = windows.split(tile_rows(windows, 4 * self.roots[0].numel()))
+        scores = torch.cat(
+            [
+                self.root_cells(pyramid, tile).mul_(self.roots.index_select(0, tile[:, 1])).sum([1, 2, 3])
+                for tile in tiles
+            ]
+        )
+        scores += self.bias[components, (windows[:, 2] + pyramid.first >= pyramid.levels).long()]
+        if parts == 0 or len(windows) == 0:
+            return scores, self.anchor_positions(windows)
+        side, table, order = self.side + span - 1, pyramid.cells.flatten(0, 1), components.argsort(stable=True)
+        sorted_windows = windows[order]
+        rows = self.part_rows(
+            pyramid, sorted_windows, self.anchor_positions(sorted_windows) - self.max_displacement, side
+        ).permute(0, 2, 3, 1)
+        channels = table.shape[1]
+        counts: list[int] = components.bincount().tolist()
+        tile_scores: list[Tensor] = []
+        for component, component_rows in enumerate(rows.split(counts)):
+            for tile in component_rows.split(tile_rows(table, 64 * parts * side * side)):
+                if len(tile) > 0:  # one filter for each channel, which is quicker than one for each part
+                    cells = (
+                        table.index_select(0, tile.flatten()).view(-1, side, side, channels * parts).permute(0, 3, 1, 2)
+                    )
+                    sums = convolve(cells, self.depthwise_parts[component], channels * parts).permute(0, 2, 3, 1)
+                    tile_scores.append(sums.reshape(-1, span, span, parts, channels).sum(4))
+        costs = self.displacement_costs[components]
+        responses = torch.cat(tile_scores)[order.argsort()].permute(0, 3, 1, 2)
+        best, displacements = (responses - costs[:, :, 1, :, None] - costs[:, :, 0, None]).flatten(2).max(2)
+        return scores + best.sum(1), torch.stack(
+            [displacements % span, displacements // span], 2
+        ) - self.max_displacement
+
+    def root_boxes(self, pyramid: FeaturePyramid, windows: Tensor) -> Tensor:
+        """In input pixels, and not cut to the image."""
+        corners = self.corners(windows)
+        in_cells = torch.cat([corners, corners + self.root_sizes[windows[:, 1]]], 1)
+        return in_cells * pyramid.stride / pyramid.scales[windows[:, 2]].tile([2])
+
+    def part_boxes(self, pyramid: FeaturePyramid, windows: Tensor, displacements: Tensor) -> Tensor:
+        corners = self.anchor_positions(windows) + displacements
+        in_cells = torch.cat([corners, corners + self.side], 2)
+        return in_cells * (pyramid.stride / 2) / pyramid.scales[windows[:, 2], None].tile([2])
+
+    def regression_features(
+        self, pyramid: FeaturePyramid, windows: Tensor, displacements: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The roots' boxes within the image, and `[K, 2P + 3]`: from there, the centres of root and parts; and a 1."""
+        roots = self.root_boxes(pyramid, windows)
+        boxes = clip_boxes(roots, pyramid.size)
+        offsets = torch.cat([roots[:, None], self.part_boxes(pyramid, windows, displacements)], 1) - boxes[:, None]
+        sizes = (boxes[:, None, 2:] - boxes[:, None, :2]).clamp(min=1.0)
+        return boxes, F.pad(((offsets[..., :2] + offsets[..., 2:]) / 2 / sizes).flatten(1), [0, 1], value=1.0)
+
+    def object_boxes(self, pyramid: FeaturePyramid, windows: Tensor, displacements: Tensor) -> Tensor:
+        """The detections' boxes, after bounding-box regression."""
+        boxes, features = self.regression_features(pyramid, windows, displacements)
+        # The bound keeps a wild arrangement of parts from turning a box inside out.
+        shifts = (features[:, :, None] * self.regression[windows[:, 1]]).sum(1).clamp(-0.4, 0.4)
+        return boxes + shifts * (boxes[:, 2:] - boxes[:, :2]).tile([2])
+
+
+def best_windows(scores: Tensor, places: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The `count` best of a `scan` for each image and mirrored pair: scores `[N, pairs, count]`, and windows.
+
+    Each pair has its own share, since the estimates of different pairs do not compare.
+    """
+    paired, area = scores.flatten(2).unflatten(1, [-1, 2]).flatten(2), places[0].numel()
+    values, order = paired.topk(min(count, 2 * area))
+    images = torch.arange(len(scores), device=scores.device)[:, None, None].expand_as(order)
+    components = 2 * torch.arange(paired.shape[1], device=scores.device)[:, None] + order // area
+    return values, torch.cat([images[None], components[None], places.flatten(1)[:, order % area]]).permute(1, 2, 3, 0)
+
+
+def stack_roots(roots: Sequence[Tensor]) -> Tensor:
+    """Roots `[h, w, C]` of any sizes, as `PartModel` takes them."""
+    height, width = (max(root.shape[axis] for root in roots) for axis in (0, 1))
+    stack = roots[0].new_zeros(len(roots), height, width, roots[0].shape[2])
+    for place, root in zip(stack, roots, strict=True):
+        root_region(place, root.shape[:2]).copy_(root)
+    return stack
+
+
+def root_region(cells: Tensor, size: Sequence[int]) -> Tensor:
+    """The middle of `[..., H, W, C]` that a root of this size covers."""
+    top, left = cells.shape[-3] // 2 - size[0] // 2, cells.shape[-2] // 2 - size[1] // 2
+    return cells[..., top : top + size[0], left : left + size[1], :]

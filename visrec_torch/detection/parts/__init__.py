@@ -1,1 +1,0 @@
-"""Deformable part models (Felzenszwalb et al. 2010)."""

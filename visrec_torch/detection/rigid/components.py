@@ -1,0 +1,95 @@
+"""Scoring a window by its components (Mohan, Papageorgiou and Poggio 2001)."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from visrec_torch._utils.tensors import hold, row_tiles, tile_rows
+from visrec_torch.detection.pyramid import Pyramid, locate, to_input, whole_windows
+from visrec_torch.detection.rigid.bank import Bank
+
+
+class Components(nn.Module):
+    """A scorer, in the form of `Bank`, that combines the best score of each of the bank's templates.
+
+    Args:
+        window, box: the whole window's height and width, and the object's box in it.
+        places: `[components, P, 3]`, where each may be: levels down, and pixels along x and y from its usual place.
+        weights, bias: of the linear combination. With no weights the components vote: the weakest decides.
+        floor: the score below which a component is simply absent, and counts against no further.
+    """
+
+    places: Tensor
+    weights: Tensor
+    bias: Tensor
+    boxes: Tensor
+    labels: Tensor
+    halves: Tensor
+
+    def __init__(
+        self,
+        bank: Bank,
+        window: Sequence[int],
+        box: Sequence[float],
+        places: Tensor,
+        weights: Tensor,
+        bias: Tensor,
+        floor: float = -1.0,
+    ) -> None:
+        super().__init__()
+        self.bank, self.window, self.box = bank, list(window), [float(edge) for edge in box]
+        self.floor = float(floor)
+        self.stride, self.padding, self.windows = 8, bank.padding, [self.window]
+        self.box_list, self.label_list = [self.box], bank.label_list[:1]
+        hold(self, places=places, weights=weights, bias=bias)
+        self.register_buffer("boxes", bias.new_tensor([self.box]), persistent=False)
+        self.register_buffer("labels", bank.labels[:1].clone(), persistent=False)
+        self.register_buffer("halves", bias.new_tensor(bank.windows).flip(1)[:, None] / 2, persistent=False)
+
+    def _candidates(self, pyramid: Pyramid, rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
+        """Every allowed place of each component of K windows: levels `[K, components, P]`, and map cells (x, y)."""
+        window_levels, corners = locate(pyramid, self.stride, rows[:, None, None], columns[:, None, None])
+        levels = (window_levels + self.places[..., 0]).clamp(0, pyramid.scales.shape[0] - 1)
+        resting = (self.boxes[:, :2] - self.bank.boxes[:, :2])[:, None] + self.halves
+        centres = (corners + resting + self.places[..., 1:]) * (pyramid.scales[levels] / pyramid.scales[window_levels])
+        # The nudge keeps a place that lies halfway between two cells from depending on rounding.
+        return levels, ((centres - self.halves + pyramid.origins[levels]) / self.bank.stride - 0.499).floor().long()
+
+    def best(self, pyramid: Pyramid, maps: Tensor, rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
+        """From the bank's scores: each component's best score `[N, K, components]`, and which place has it."""
+        cells = self._candidates(pyramid, rows, columns)[1]
+        components = torch.arange(maps.shape[1], device=maps.device)[:, None]
+        xs, ys = cells[..., 0].clamp(0, maps.shape[3] - 1), cells[..., 1].clamp(0, maps.shape[2] - 1)
+        places = (components * maps.shape[2] + ys) * maps.shape[3] + xs
+        scores, chosen = maps.flatten(1).index_select(1, places.flatten()).unflatten(1, places.shape).max(3)
+        return scores.clamp(min=-3.0), chosen  # a place outside its level scores −∞, which would spoil the sum
+
+    def component_scores(self, pyramid: Pyramid) -> Tensor:
+        """`[N, components, rows, columns]`, on the grid of whole windows."""
+        maps, shape = self.bank(pyramid), [size // self.stride - 2 for size in pyramid.canvas.shape[2:]]
+        scores = maps.new_full([maps.shape[0], maps.shape[1], shape[0], shape[1]], -float("inf"))
+        windows = whole_windows(pyramid, self.stride, self.window[0], self.window[1], shape).nonzero()
+        for tile in row_tiles(windows, tile_rows(maps, 4 * self.places.numel())):
+            scores[:, :, tile[:, 0], tile[:, 1]] = self.best(pyramid, maps, tile[:, 0], tile[:, 1])[0].mT
+        return scores
+
+    def combine(self, scores: Tensor) -> Tensor:
+        weakest = scores.amin(1, keepdim=True)
+        if self.weights.shape[0] == 0:
+            return weakest
+        return torch.where(
+            weakest.isfinite(),
+            (scores.clamp(min=self.floor) * self.weights[:, None, None]).sum(1, keepdim=True) + self.bias,
+            weakest,
+        )
+
+    def forward(self, pyramid: Pyramid) -> Tensor:
+        return self.combine(self.component_scores(pyramid))
+
+    def component_boxes(self, pyramid: Pyramid, rows: Tensor, columns: Tensor) -> Tensor:
+        """`[K, components, 4]` in input pixels, for windows of the first image."""
+        chosen = self.best(pyramid, self.bank(pyramid), rows, columns)[1][0, :, :, None, None]
+        cells = self._candidates(pyramid, rows, columns)[1].take_along_dim(chosen, 2)[:, :, 0]
+        levels, corners = locate(pyramid, self.bank.stride, cells[..., 1], cells[..., 0])
+        return to_input(pyramid, levels, corners, nn.functional.pad(2 * self.halves[:, 0], [2, 0]))

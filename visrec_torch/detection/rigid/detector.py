@@ -1,0 +1,83 @@
+"""A detector of rigid windows, from pixels to boxes."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from visrec_torch.detection.base import BaseDetector, HeightRange
+from visrec_torch.detection.ops import clip_boxes, peaks, subcell_offsets, top_k_per_group
+from visrec_torch.detection.pyramid import build_pyramid, locate, scales_between, to_input
+from visrec_torch.detection.rigid.bank import Bank
+from visrec_torch.detection.rigid.components import Components
+from visrec_torch.errors import InputError
+
+
+def pyramid_padding(scorer: Bank | Components) -> int:
+    """Pixels around each level, for a window's context, its features' border and an object cut off by a cell."""
+    sizes = torch.tensor(scorer.windows, device="cpu").flip(1)
+    boxes = torch.tensor(scorer.box_list, device="cpu")
+    context = torch.cat([boxes[:, :2], sizes - boxes[:, 2:]])
+    return 8 * int((context.max().clamp(min=0) / 8).ceil()) + 2 * max(8, scorer.stride)
+
+
+class Detector(BaseDetector):
+    """Rigid windows on a pyramid whose scales differ by at most `step`.
+
+    To `refine` is to place each box between the strides, by the scores of its neighbours.
+    """
+
+    def __init__(
+        self,
+        classes: Sequence[str],
+        scorer: Bank | Components,
+        thresholds: Tensor,
+        min_height: float,
+        max_height: float | None = None,
+        step: float = 1.15,
+        overlap: float = 0.6,
+        floor: float = -1.25,
+        refine: bool = False,
+        overlap_measure: str = "smaller",
+        longest: int = 0,
+        trained_side: int = 0,
+    ) -> None:
+        super().__init__(classes, thresholds, overlap, floor, overlap_measure, longest, trained_side)
+        self.scorer, self.pad, self.refine = scorer, pyramid_padding(scorer), refine
+        if not step > 1.005:
+            raise InputError(f"The step between scales must be above 1.005, not {step}.")
+        self.step, self.sizes = float(step), (scorer.boxes[:, 2:] - scorer.boxes[:, :2]).tolist()
+        self.default_min_height = self.template_height = min(size[1] for size in self.sizes)
+        self.set_heights(min_height, max_height)
+
+    def scales(self, height: int, width: int, heights: HeightRange) -> list[float]:
+        """Down to where no template fits. A scale finds heights within half a step, so none lies on a limit."""
+        fitting = min([max(size[0] / width, size[1] / height) for size in self.sizes])
+        largest = self.template_height / heights.least if heights.least > 0 else 1.0
+        smallest, half_step = max(fitting, self.template_height / heights.most), math.sqrt(self.step)
+        if largest < smallest:
+            return torch.jit.annotate(list[float], [])
+        if largest < smallest * self.step:
+            return [math.sqrt(largest * smallest)]
+        return scales_between(largest / half_step, smallest * (1.0 if smallest == fitting else half_step), self.step)
+
+    def propose(self, batch: Tensor, heights: HeightRange) -> dict[str, Tensor]:
+        scales = self.scales(batch.shape[2], batch.shape[3], heights)
+        if len(scales) == 0:
+            return self.no_candidates()
+        pyramid = build_pyramid(batch, scales, self.pad)
+        score_maps = self.scorer(pyramid)
+        planes, template_count = score_maps.flatten(0, 1), score_maps.shape[1]
+        plane, rows, columns = peaks(planes, self.floor).unbind(1)
+        images, templates = plane // template_count, plane % template_count
+        levels, corners = locate(pyramid, self.scorer.stride, rows, columns)
+        if self.refine:
+            corners = corners + self.scorer.stride * subcell_offsets(planes, plane, rows, columns)
+        boxes = to_input(pyramid, levels, corners, self.scorer.boxes[templates])
+        scores, labels = planes[plane, rows, columns], self.scorer.labels[templates]
+        kept, groups = self.in_range(boxes, scores, heights), images * len(self.classes) + labels
+        # Each class has its own allowance, so that a common one cannot crowd out a rare one. It grows with the image.
+        kept = kept[top_k_per_group(scores[kept], groups[kept], 300 + planes[0].numel() // 200)]
+        boxes = clip_boxes(boxes[kept], pyramid.size)
+        return {"boxes": boxes, "scores": scores[kept], "labels": labels[kept], "images": images[kept]}

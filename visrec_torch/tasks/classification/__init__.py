@@ -1,0 +1,1 @@
+"""Cross-validated training of classifiers."""

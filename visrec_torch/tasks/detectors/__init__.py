@@ -1,0 +1,1 @@
+"""What the tasks of all detectors share: the split, validation and evaluation."""
