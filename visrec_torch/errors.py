@@ -10,7 +10,16 @@ from contextlib import contextmanager
 
 
 class InputError(ValueError):
-    """Something that the user supplied is wrong, and the message says what."""
+    """Something that the user supplied is wrong, and the message says what. It is a `ValueError`.
+
+    Example:
+        >>> import visrec_torch
+        >>> try:
+        ...     visrec_torch.load("no_such_model")
+        ... except visrec_torch.InputError as error:
+        ...     print(str(error).split(".")[0])
+        There is no model file no_such_model
+    """
 
 
 class Terminated(KeyboardInterrupt):

@@ -22,10 +22,23 @@ def has_torchscript() -> bool:
 
 
 def export(model: nn.Module, path: str | os.PathLike[str]) -> None:
-    """Write TorchScript to a `.pt` file, or a torch.export program to a `.pt2`.
+    """Write a model as a file that needs only torch.
 
-    Both carry the class names and the range for 16-bit images as the extra files `classes.json` and `pixel_range.json`.
-    TorchScript has `.classes` too.
+    The file carries the class names and the range for 16-bit images, as the extra files `classes.json` and
+    `pixel_range.json`. TorchScript has `.classes` too.
+
+    Args:
+        model: a whole model or a feature. It takes the same inputs afterwards, though a `.pt2` only as one tensor.
+        path: ends in `.pt` for TorchScript, which needs torch below 2.16, or in `.pt2` for a torch.export program.
+            Detectors and models of keypoints export only to TorchScript.
+
+    Example:
+        >>> import torch, visrec_torch
+        >>> from visrec_torch import features
+        >>> visrec_torch.export(features.Thumbnail(4, 4), "thumbnail.pt2")
+        >>> images = torch.randint(256, (2, 3, 64, 64), dtype=torch.uint8)
+        >>> torch.export.load("thumbnail.pt2").module()(images).shape
+        torch.Size([2, 16])
     """
     path = Path(path)
     if path.suffix not in (".pt", ".pt2"):
@@ -61,7 +74,8 @@ def _trace(model: nn.Module) -> torch.export.ExportedProgram:
     if width := model.vector_width() if isinstance(model, Predictor) else None:
         example, sizes = torch.zeros(4, width), {0: varies}
     else:
-        example, sizes = torch.zeros(4, 3, 97, 113, dtype=torch.uint8), {0: varies, 2: varies, 3: varies}
+        example = torch.zeros(4, 3, 97, 113, dtype=torch.uint8)
+        sizes = {0: varies, 2: varies, 3: varies}
     try:
         return _unpinned(torch.export.export(model, (example,), dynamic_shapes=(sizes,)), example.dtype)
     except RuntimeError as error:
@@ -86,7 +100,8 @@ def _unpinned(program: torch.export.ExportedProgram, dtype: torch.dtype) -> torc
                 like = graph.call_function(aten.new_empty.default, (source, [0]), {"dtype": node.meta["val"].dtype})
             with graph.inserting_after(like):
                 moved = graph.call_function(aten.type_as.default, (node, like))
-            like.meta, moved.meta = node.meta | {"val": node.meta["val"].new_empty(0)}, dict(node.meta)
+            like.meta = node.meta | {"val": node.meta["val"].new_empty(0)}
+            moved.meta = dict(node.meta)
             node.replace_all_uses_with(moved, lambda user, moved=moved: user is not moved)
     if dtype == torch.uint8:
         with graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder")):

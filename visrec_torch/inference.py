@@ -50,12 +50,23 @@ def predict(
     """Classify, or detect objects in, one input or a list of them, in order.
 
     Args:
-        model: a whole model, which runs on its own device, or a model file, which runs on the default one.
-        source: image and video files, folders, PIL images, arrays or tensors. For a model of vectors, `[N, D]` or
-            a file of LIBSVM text.
+        model: a whole model, which runs on its own device, or anything that `load` opens, which runs on the default
+            one.
+        source: image and video files, folders, PIL images, arrays or tensors. For a model of vectors, `[N, D]` or a
+            file of LIBSVM text.
         threshold: the least score that earns a label or a box. A detector has its own for each class.
         on_error: is given each unreadable file or empty folder, which is then skipped. Without it, the first raises.
         stream: give an iterator of the results as they come, in constant memory, and not their list.
+
+    Returns:
+        A result for each image, frame or row. A classifier's has `label`, `score` and `scores` by class. A detector's
+        has `boxes` (x1, y1, x2, y2 in input pixels), `scores` and `labels`, best first. Both have `plot()`.
+
+    Example:
+        >>> import torch, visrec_torch
+        >>> blank = torch.zeros(3, 120, 160, dtype=torch.uint8)
+        >>> visrec_torch.predict("car", blank)[0].boxes
+        []
     """
     if not isinstance(model, nn.Module):
         model = load(model).to(choose_device())
@@ -126,14 +137,16 @@ def _expand(source: Any, pixel_range: PixelRange, streamed: bool = False) -> Ite
     A `streamed` one is copied, since its buffer may be filled again.
     """
     if isinstance(source, str | os.PathLike):
-        found: list[Any] = [source]
+        entries: list[Any] = [source]
         if Path(source).is_dir():
             closed: list[OSError] = []
-            found = [path for path in find_files(Path(source), closed.append) if path.suffix.lower() in MEDIA_SUFFIXES]
-            found += [InputError(f"Cannot read the folder {error.filename}: {error.strerror}.") for error in closed]
-        if not found:
+            entries = [
+                path for path in find_files(Path(source), closed.append) if path.suffix.lower() in MEDIA_SUFFIXES
+            ]
+            entries += [InputError(f"Cannot read the folder {error.filename}: {error.strerror}.") for error in closed]
+        if not entries:
             yield InputError(f"{source} holds no images or videos.")
-        yield from found
+        yield from entries
     elif _holds_several(source):
         for item in source:
             yield from _expand(item, pixel_range, streamed or _is_stream(source))
@@ -195,7 +208,9 @@ def _on_images(model: Predictor, items: Iterable[Any], threshold: float | None, 
         ]
 
     waiting: list[tuple[Any, Tensor]] = []
-    pixels, room, started = 0, _PIXELS * (1 if device.type == "cpu" else 4), time.monotonic()
+    pixels = 0
+    room = _PIXELS * (1 if device.type == "cpu" else 4)
+    started = time.monotonic()
     counted = isinstance(items, list) and not any(map(_is_video, items))
     with meter("Predicting", len(items) if counted and isinstance(items, list) else None) as show:
         for done, (source, image) in enumerate(_decoded(items, model.prepare, pixel_range), 1):
@@ -216,11 +231,11 @@ def _on_images(model: Predictor, items: Iterable[Any], threshold: float | None, 
 def draw_files(results: Iterable[Result], folder: Path) -> None:
     """Write each image with its result as a JPEG, and each video as an MP4, under a name that is still free."""
     folder.mkdir(parents=True, exist_ok=True)
-    for path, own in groupby(results, lambda result: Path(result.path or "image")):
+    for path, file_results in groupby(results, lambda result: Path(result.path or "image")):
         target = free_path(folder, path.stem, ".mp4" if _is_video(path) else ".jpg")
         if _is_video(path):
-            frames = zip(own, read_frames(path), strict=False)
+            frames = zip(file_results, read_frames(path), strict=False)
             write_video(target, ((frame.time, result.draw(to_pil(image))) for result, (frame, image) in frames))
         else:
             with replacing(target, durable=False) as temporary:
-                next(own).plot().save(temporary, quality=92)
+                next(file_results).plot().save(temporary, quality=92)

@@ -1,5 +1,6 @@
 """What `predict` gives for each input."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -94,7 +95,7 @@ class Detections(Result):
 
     def draw(self, picture: Image.Image) -> Image.Image:
         texts = [f"{label} {score:.2f}" for label, score in zip(self.labels, self.scores, strict=True)]
-        draw_boxes(picture, [part for own in self.parts or () for part in own], colour=PART_COLOUR)
+        draw_boxes(picture, [part for parts in self.parts or () for part in parts], colour=PART_COLOUR)
         return draw_boxes(picture, self.boxes, texts)
 
 
@@ -107,7 +108,9 @@ class Predictions(list[Any]):
             return self[0].plot()
         size = (2 * _TILE, 2 * _TILE) if self and isinstance(self[0], Detections) else (_TILE, _TILE + _CAPTION)
         tiles = [ImageOps.pad(result.plot(), size, color="white") for result in self[:limit]]
-        sheet = Image.new("RGB", (min(len(tiles), _COLUMNS) * size[0], -(-len(tiles) // _COLUMNS) * size[1]), "white")
+        sheet = Image.new(
+            "RGB", (min(len(tiles), _COLUMNS) * size[0], math.ceil(len(tiles) / _COLUMNS) * size[1]), "white"
+        )
         for number, tile in enumerate(tiles):
             sheet.paste(tile, (number % _COLUMNS * size[0], number // _COLUMNS * size[1]))
         return sheet

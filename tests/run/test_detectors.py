@@ -10,6 +10,7 @@ from visrec_torch.cli import app
 from visrec_torch.data.images import to_pil
 from visrec_torch.data.samples import make_sample
 from visrec_torch.data.video import read_frames, write_video
+from visrec_torch.detection.base import BaseDetector
 from visrec_torch.metrics import AveragePrecision
 from visrec_torch.tasks.rigid import RigidTask
 
@@ -105,3 +106,36 @@ def test_evaluate_a_saved_detector(sample_run, tmp_path):
     words = ["evaluate", f"checkpoint={sample_run('hog_detector').output_dir}", f"output_dir={tmp_path}"]
     assert CliRunner().invoke(app, words, catch_exceptions=False).exit_code == 0
     assert json.loads((tmp_path / "metrics.json").read_text())["ap"] > 0.6
+
+
+@visrec_torch.register
+class WholeImage(BaseDetector):
+    """A kind of detector that the library has never heard of."""
+
+    def __init__(self, classes, thresholds):
+        super().__init__(classes, thresholds, 0.5, -1.0, "union", 0, 0)
+        self.set_heights(None, None)
+
+    def propose(self, batch, heights):
+        images = torch.arange(len(batch))
+        boxes = torch.tensor([[0.0, 0, batch.shape[3], batch.shape[2]]]).repeat(len(batch), 1)
+        return {"boxes": boxes, "scores": torch.ones(len(batch)), "labels": 0 * images, "images": images}
+
+
+def test_a_new_kind_of_detector_predicts_and_is_evaluated(tmp_path):
+    visrec_torch.save(WholeImage(["thing"], torch.zeros(1)), tmp_path / "model.safetensors")
+    assert visrec_torch.predict(tmp_path, NEW[0].source)[0].boxes == [[0, 0, 176, 176]]
+    for number, width in enumerate([0.9, 0.2]):
+        (tmp_path / "set").mkdir(exist_ok=True)
+        to_pil(NEW[number].source).save(tmp_path / "set" / f"{number}.png")
+        (tmp_path / "set" / f"{number}.txt").write_text(f"0 0.5 0.5 {width} 0.9")
+    (tmp_path / "set" / "classes.txt").write_text("thing")
+    words = [
+        "evaluate",
+        f"checkpoint={tmp_path}",
+        "data=yolo",
+        f"data.root={tmp_path}/set",
+        f"output_dir={tmp_path}/out",
+    ]
+    assert CliRunner().invoke(app, words, catch_exceptions=False).exit_code == 0
+    assert json.loads((tmp_path / "out" / "metrics.json").read_text())["ap"] == 0.5

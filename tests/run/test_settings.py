@@ -41,6 +41,11 @@ from visrec_torch.run.schema import Schema
         ("svm +trainer.max_time={hour:1}", "Did you mean trainer.max_time.hours?"),
         ("svm +report.extra=1", "report.extra must be a section"),
         ("svm report.results.metric=best", "report.results.metric must be accuracy"),
+        ("svm task=detect", "task must be classification or detection"),
+        (
+            "dpm model._target_=visrec_torch.detection.parts.latent.PartDesign",
+            "is now visrec_torch.detection.dpm.config",
+        ),
         ("svm seed=-1", "seed must be from 0"),
         ("svm metric=ap", "metric must be accuracy"),
         ("classify model.svm.Cs=[]", "Cs must not be empty"),

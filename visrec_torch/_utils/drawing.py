@@ -11,7 +11,8 @@ def draw_boxes(
     picture: Image.Image, boxes: Sequence[Sequence[float]], texts: Sequence[str] = (), colour: str = "#00e060"
 ) -> Image.Image:
     """Draws in place, with lines and text that suit the picture's size."""
-    pen, weight = ImageDraw.Draw(picture), max(1, round(max(picture.size) / 350))
+    pen = ImageDraw.Draw(picture)
+    weight = max(1, round(max(picture.size) / 350))
     for box in boxes:
         pen.rectangle(list(box), outline=colour, width=weight)
     for box, text in zip(boxes, texts, strict=False):

@@ -128,23 +128,23 @@ def find_files(folder: Path, on_error: Callable[[OSError], None] | None = None) 
     """The user's files at any depth, in order. With `on_error`, a folder that cannot be read is passed over."""
     if not folder.is_dir():
         raise InputError(f"There is no folder {folder}.")
-    found: list[Path] = []
+    files: list[Path] = []
     try:
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
     except OSError as error:
         if on_error is None:
             raise
         on_error(error)
-        return found
+        return files
     for entry in entries:
         path = Path(entry.path)
         if is_hidden(entry.name):
             continue
         if not entry.is_dir():
-            found.append(path)
+            files.append(path)
         elif not (entry.is_symlink() and any(path.samefile(parent) for parent in path.absolute().parents)):
-            found += find_files(path, on_error)
-    return found
+            files += find_files(path, on_error)
+    return files
 
 
 def find_images(folder: Path) -> list[Path]:

@@ -87,9 +87,9 @@ def each_share[Item, Result](work: Callable[[list[Item]], Result], items: Sequen
     """`work` on each share that is not empty. Of P shares, share p has every Pth item from item p."""
     if count() == 1 or len(items) == 0:
         return [work(list(items))]
-    own = list(items[rank() :: count()])
+    share = list(items[rank() :: count()])
     with _set_sharing(False):
-        result = work(own) if own else None
+        result = work(share) if share else None
     return _exchange(result, min(count(), len(items)))
 
 

@@ -1,5 +1,6 @@
 """Tensor operations that set the speed of every layer above."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -106,7 +107,7 @@ def hold(module: nn.Module, **tensors: Tensor) -> None:
 
 def spans(length: int, longest: int) -> Iterator[slice]:
     """Cut `range(length)` into nearly equal slices of at most `longest` items."""
-    count = -(-length // longest)
+    count = math.ceil(length / longest)
     for part in range(count):
         yield slice(part * length // count, (part + 1) * length // count)
 

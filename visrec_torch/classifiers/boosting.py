@@ -1,5 +1,6 @@
 """Boosted thresholds, one class against all, on plain features or on weak geometry."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -16,7 +17,24 @@ _CHOICES = 1500  # weak classifiers that a round chooses among: quicker than all
 
 
 class Stumps(nn.Module):
-    """A class's score is its bias plus `steps[r]` for each round r in which `x[columns[r]] > thresholds[r]`."""
+    """A sum of decision stumps for each class. `BoostLearner` makes one.
+
+    Args:
+        columns, thresholds: `[rounds, classes]`: a stump fires where `x[column] > threshold`.
+        steps: `[rounds, classes]`, what each adds when it fires.
+        bias: `[classes]`.
+
+    Shape:
+        `[N, D]` to scores `[N, classes]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import classifiers
+        >>> columns, thresholds, steps = torch.tensor([[0]]), torch.tensor([[0.5]]), torch.tensor([[2.0]])
+        >>> stumps = classifiers.Stumps(columns, thresholds, steps, bias=-torch.ones(1))
+        >>> stumps(torch.tensor([[0.0], [1.0]])).tolist()
+        [[-1.0], [1.0]]
+    """
 
     columns: Tensor
     thresholds: Tensor
@@ -50,17 +68,21 @@ def boost(x: Tensor, sides: Tensor, rounds: int, rate: float, generator: torch.G
     """Gentle AdaBoost (Friedman, Hastie and Tibshirani 2000) for all the problems of `sides` `[N, P]` at once."""
     columns, thresholds = _candidates(x)
     order = torch.randperm(len(columns), generator=generator, device="cpu").to(x.device)
-    groups = order.tensor_split(-(-len(order) // _CHOICES))[:rounds]
+    groups = order.tensor_split(math.ceil(len(order) / _CHOICES))[:rounds]
     answers = [(x.T[columns[group]] > thresholds[group, None]).float() for group in groups]
-    scores, bias, smoothing = torch.zeros_like(sides), torch.zeros_like(sides[0]), 1 / len(x)
+    scores = torch.zeros_like(sides)
+    bias = torch.zeros_like(sides[0])
+    smoothing = 1 / len(x)
     chosen, steps = [], []
     for number in range(rounds):
         group, fired = groups[number % len(groups)], answers[number % len(groups)]
         weights = (-sides * scores).softmax(0)
         both = torch.cat([weights * sides, weights], 1)
         inside = fired @ both
-        (pull, mass), (other_pull, other_mass) = inside.chunk(2, 1), (both.sum(0) - inside).chunk(2, 1)
-        high, low = pull / (mass + smoothing), other_pull / (other_mass + smoothing)
+        (pull, mass) = inside.chunk(2, 1)
+        (other_pull, other_mass) = (both.sum(0) - inside).chunk(2, 1)
+        high = pull / (mass + smoothing)
+        low = other_pull / (other_mass + smoothing)
         best = (high * pull + low * other_pull).argmax(0, keepdim=True)
         high, low = rate * high.gather(0, best)[0], rate * low.gather(0, best)[0]
         scores += fired[best[0]].T * (high - low) + low
@@ -71,7 +93,24 @@ def boost(x: Tensor, sides: Tensor, rounds: int, rate: float, generator: torch.G
 
 
 class BoostLearner(TunedLearner):
-    """Each round adds one threshold on one feature for each class, shrunk by `rate`."""
+    """Learns gentle AdaBoost of decision stumps, one class against the rest.
+
+    Args:
+        rounds: each adds one threshold on one feature for each class.
+        rate: by which each round's step is shrunk.
+
+    Shape:
+        `fit` takes `Examples` of `[N, D]`. Its `module`, `Stumps`, maps `[N, D]` to scores `[N, classes]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import classifiers
+        >>> labels = torch.arange(40) % 2
+        >>> x = torch.eye(2)[labels] + 0.1 * torch.rand(40, 2)
+        >>> learner = classifiers.BoostLearner(rounds=10)
+        >>> learner.fit(classifiers.Examples.of(x, labels)).module(x[:2]).argmax(1)
+        tensor([0, 1])
+    """
 
     def __init__(self, rounds: int = 600, rate: float = 0.3) -> None:
         self.rounds, self.rate = rounds, rate
@@ -85,7 +124,24 @@ class BoostLearner(TunedLearner):
 
 
 class WeakGeometry(nn.Module):
-    """`features.Codebook` to scores."""
+    """Boosted stumps on counts of visual words and of their pairs. `GeometryLearner` makes one.
+
+    Args:
+        counters: whose counts are put side by side.
+        stumps: on those counts.
+
+    Shape:
+        What a `features.Codebook` gives, `[N, K, 5]`, to scores `[N, classes]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import classifiers, features
+        >>> counter = features.WeakCounts("counts", 2, torch.zeros(2, 0, dtype=torch.int64))
+        >>> columns, thresholds, steps = torch.tensor([[1]]), torch.tensor([[0.5]]), torch.tensor([[2.0]])
+        >>> stumps = classifiers.Stumps(columns, thresholds, steps, bias=-torch.ones(1))
+        >>> classifiers.WeakGeometry([counter], stumps)(torch.ones(1, 1, 5))  # one keypoint of word 1
+        tensor([[1.]])
+    """
 
     def __init__(self, counters: Iterable[WeakCounts], stumps: Stumps) -> None:
         super().__init__()
@@ -96,7 +152,26 @@ class WeakGeometry(nn.Module):
 
 
 class GeometryLearner(BoostLearner):
-    """Boosts `features.WeakCounts` of some `kinds`, on a vocabulary of `k` words, each with so many `partners`."""
+    """Learns AdaBoost on `features.WeakCounts`, the weak geometry of visual words.
+
+    Args:
+        kinds: of the counts.
+        k: the number of words.
+        partners: with how many others each word is paired, of those that it most often occurs with.
+        rounds, rate: as for `BoostLearner`.
+
+    Shape:
+        `fit` takes `Examples` of what a `features.Codebook` gives, `[N, K, 5]`, and gives a `WeakGeometry`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import classifiers
+        >>> labels = torch.arange(20) % 2
+        >>> words = torch.ones(20, 1, 5) * labels[:, None, None]  # one keypoint each, whose word is the label
+        >>> learner = classifiers.GeometryLearner(["counts"], k=2, rounds=5)
+        >>> learner.fit(classifiers.Examples.of(words, labels)).module(words[:2]).argmax(1)
+        tensor([0, 1])
+    """
 
     def __init__(self, kinds: Sequence[str], k: int, partners: int = 2, rounds: int = 600, rate: float = 0.3) -> None:
         super().__init__(rounds, rate)

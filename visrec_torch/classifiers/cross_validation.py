@@ -43,7 +43,8 @@ class CrossValidation:
 
     def decisions(self, matrix: int, fold: int, examples: Tensor) -> Tensor:
         """One fold's decision values for some examples and every cost: `[P, C, len(examples)]`."""
-        part, kernel_matrix = self.part(matrix, slice(None), fold), self.matrices[matrix]
+        part = self.part(matrix, slice(None), fold)
+        kernel_matrix = self.matrices[matrix]
         if part.dtype == torch.float64:
             kernel_matrix = kernel_matrix.double()
         coefficients = part.coefficients.to(kernel_matrix.dtype)

@@ -1,4 +1,4 @@
-"""The winner of a vote among linear machines, without playing every pair."""
+"""Early exit from one-vs-one voting: the winner among linear machines, without evaluating every pair."""
 
 import torch
 from torch import Tensor
@@ -7,7 +7,7 @@ from visrec_torch._utils.tensors import inner_products, take
 from visrec_torch.classifiers.rules import OneVsOne
 from visrec_torch.classifiers.svm import LinearMachines, centred
 
-_CHALLENGES = 4
+_CHALLENGES = 4  # candidates in turn; the few rows that are left then play every pair
 
 
 def early_exit_winners(machines: LinearMachines, vote: OneVsOne, x: Tensor) -> Tensor:
@@ -21,7 +21,8 @@ def early_exit_winners(machines: LinearMachines, vote: OneVsOne, x: Tensor) -> T
     )
     margins = inner_products(x, vote.class_sums(machines.weights), vote.class_sums(machines.bias[:, None])[:, 0])
     candidates = margins.argmax(1)
-    champions, rows = torch.full_like(candidates, -1), torch.arange(len(x), device=x.device)
+    winners = torch.full_like(candidates, -1)
+    rows = torch.arange(len(x), device=x.device)
     for _ in range(_CHALLENGES):
         candidates, order = candidates.sort()
         rows = rows[order]
@@ -33,8 +34,8 @@ def early_exit_winners(machines: LinearMachines, vote: OneVsOne, x: Tensor) -> T
         sides = (classes - candidates[:, None]).sign()
         worst, rivals = (torch.cat(decisions) * sides).masked_fill_(sides == 0, torch.inf).min(1)
         won = worst > 0
-        champions[rows[won]] = candidates[won]
+        winners[rows[won]] = candidates[won]
         rows, candidates = rows[~won], rivals[~won]
         if len(rows) == 0:
             break
-    return champions
+    return winners

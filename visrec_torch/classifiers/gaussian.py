@@ -14,7 +14,21 @@ from visrec_torch.errors import InputError
 
 
 class Affine(nn.Module):
-    """x ↦ weights · x + bias, for weights `[K, D]`."""
+    """x ↦ weights · x + bias.
+
+    Args:
+        weights: `[K, D]`.
+        bias: `[K]`.
+
+    Shape:
+        `[N, D]` to `[N, K]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import classifiers
+        >>> classifiers.Affine(torch.tensor([[1.0, 2]]), torch.tensor([10.0]))(torch.tensor([[3.0, 4]]))
+        tensor([[21.]])
+    """
 
     weights: Tensor
     bias: Tensor
@@ -28,7 +42,22 @@ class Affine(nn.Module):
 
 
 class Gaussians(nn.Module):
-    """Each class's log density, up to a constant. `whiten` gives the K whitened offsets, side by side."""
+    """Each class's Gaussian log density, up to a constant. `GaussianLearner` makes one.
+
+    Args:
+        whiten: gives an example's whitened offsets from the K means, side by side as `[N, K × D]`.
+        offsets: `[K]`, the log of each class's prior over its normalising constant.
+
+    Shape:
+        `[N, D]` to scores `[N, K]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import classifiers
+        >>> whiten = classifiers.Affine(torch.ones(2, 1), -torch.tensor([0.0, 4.0]))  # unit variance, about 0 and 4
+        >>> classifiers.Gaussians(whiten, torch.zeros(2))(torch.tensor([[1.0]])).tolist()
+        [[-0.5, -4.5]]
+    """
 
     offsets: Tensor
 
@@ -67,18 +96,33 @@ def _gaussians(x: Tensor, examples: Examples, shrinkage: float, priors: bool) ->
     counts, means, scatters = _moments(x, examples)
     variance = scatters.sum(0).diagonal().mean() / len(x)
     whiteners = _whitener(scatters / counts.clamp(min=1)[:, None, None], shrinkage, variance)
-    offsets = whiteners.diagonal(dim1=1, dim2=2).log().sum(1) + _presence(counts) + priors * counts.clamp(min=1).log()
+    offsets = whiteners.diagonal(dim1=1, dim2=2).log().sum(1) + _presence(counts)
+    if priors:
+        offsets = offsets + counts.clamp(min=1).log()
     shifts = -(whiteners @ means[..., None]).flatten()
     return Gaussians(Affine(whiteners.flatten(0, 1).float(), shifts.float()), offsets.float())
 
 
 class GaussianLearner(TunedLearner):
-    """Fits a Gaussian to each class.
+    """Learns a Gaussian for each class: linear, quadratic or Fisher's discriminant analysis.
 
     Args:
-        kind: "linear" shares one covariance and "quadratic" gives each class its own, both with equal priors.
-            "fisher" projects on Fisher's discriminants and fits Gaussians there, with the classes' own priors.
-        shrinkages: how far to draw the covariances toward a sphere.
+        kind: "linear" shares one covariance and "quadratic" gives each class its own, both with equal priors. "fisher"
+            projects on Fisher's discriminants and fits Gaussians there, with the classes' own priors.
+        shrinkages: values to try for how far the covariances are drawn toward a sphere, from 0 to 1.
+
+    Shape:
+        `fit` takes `Examples` of `[N, D]`. Its `module`, an `Affine`, `Gaussians`, or both in turn, maps `[N, D]` to
+        scores `[N, classes]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import classifiers
+        >>> labels = torch.arange(40) % 2
+        >>> x = torch.eye(2)[labels] + 0.1 * torch.rand(40, 2)
+        >>> learner = classifiers.GaussianLearner("linear")
+        >>> learner.fit(classifiers.Examples.of(x, labels)).module(x[:2]).argmax(1)
+        tensor([0, 1])
     """
 
     trials = 2
@@ -86,7 +130,8 @@ class GaussianLearner(TunedLearner):
     def __init__(self, kind: str, shrinkages: Sequence[float] = (0.03, 0.2, 0.5, 0.8)) -> None:
         if kind not in ("linear", "quadratic", "fisher"):
             raise InputError(f"A Gaussian classifier is linear, quadratic or fisher, not {kind!r}.")
-        self.kind, self.settings = kind, [{"shrinkage": shrinkage} for shrinkage in shrinkages]
+        self.kind = kind
+        self.settings = [{"shrinkage": shrinkage} for shrinkage in shrinkages]
 
     def train(self, examples: Examples, **setting: Any) -> nn.Module:
         x, shrinkage = examples.tensor, setting["shrinkage"]

@@ -12,7 +12,24 @@ from visrec_torch.kernels import RBF, DistanceKernel
 
 
 class NearestNeighbour(nn.Module):
-    """A class's score is minus the distance to its nearest example, as the kernel's `compare` measures it."""
+    """Scores each class by minus the distance to its nearest example. `NeighbourLearner` makes one.
+
+    Args:
+        kernel: whose `compare` is the distance.
+        vectors: `[M, D]`, the examples.
+        labels: `[M]`, their classes.
+        class_count: the number of classes.
+
+    Shape:
+        `[N, D]` to scores `[N, classes]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import classifiers, kernels
+        >>> nearest = classifiers.NearestNeighbour(kernels.Laplacian(), torch.tensor([[0.0], [4]]), torch.arange(2), 2)
+        >>> nearest(torch.tensor([[1.0]]))
+        tensor([[-1., -3.]])
+    """
 
     vectors: Tensor
     labels: Tensor
@@ -32,7 +49,23 @@ class NearestNeighbour(nn.Module):
 
 
 class NeighbourLearner(TunedLearner):
-    """Keeps every example. The distance is Euclidean unless a kernel gives another."""
+    """Learns the nearest-neighbour classifier, which keeps every example.
+
+    Args:
+        kernel: whose distance to use. The default is the Euclidean one.
+
+    Shape:
+        `fit` takes `Examples` of `[N, D]`. Its `module`, a `NearestNeighbour`, maps `[N, D]` to scores `[N, classes]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import classifiers
+        >>> labels = torch.arange(40) % 2
+        >>> x = torch.eye(2)[labels] + 0.1 * torch.rand(40, 2)
+        >>> learner = classifiers.NeighbourLearner()
+        >>> learner.fit(classifiers.Examples.of(x, labels)).module(x[:2]).argmax(1)
+        tensor([0, 1])
+    """
 
     def __init__(self, kernel: DistanceKernel | None = None) -> None:
         self.kernel = kernel or RBF()

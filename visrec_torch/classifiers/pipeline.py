@@ -10,9 +10,25 @@ from visrec_torch.predictor import Predictor
 
 
 class ImageClassifier(Predictor):
-    """Takes a list of uint8 `[3, H, W]` images of any sizes, or one `[N, 3, H, W]` tensor.
+    """A whole classifier, from images to class scores, whose argmax is the answer.
 
-    With `mirror`, the scores of an image and of its mirror image are averaged.
+    Args:
+        classes: their names.
+        features: a module from images to the head's input.
+        head: a module from those features to scores.
+        frame: crops and shrinks each image first. The default shrinks to 512 pixels.
+        mirror: average the scores of each image and of its mirror image.
+
+    Shape:
+        A list of uint8 `[3, H, W]` of any sizes, or one `[N, 3, H, W]` tensor, to `[N, classes]`.
+
+    Example:
+        >>> import torch, visrec_torch
+        >>> from visrec_torch import classifiers, features
+        >>> head = classifiers.Affine(torch.tensor([[-1.0], [1.0]]), torch.zeros(2))
+        >>> model = classifiers.ImageClassifier(["dark", "light"], features.Thumbnail(1, 1), head)
+        >>> visrec_torch.predict(model, torch.zeros(3, 8, 8, dtype=torch.uint8))[0].label
+        'dark'
     """
 
     classes: list[str]
@@ -46,13 +62,34 @@ class ImageClassifier(Predictor):
 
 
 class VectorClassifier(Predictor):
-    """Takes `[N, width]`."""
+    """A whole classifier, from vectors to class scores, whose argmax is the answer.
+
+    Args:
+        classes: their names.
+        features: a module from the rows to the head's input.
+        head: a module from those features to scores.
+        width: the number of values in a row.
+
+    Shape:
+        `[N, width]` to `[N, classes]`.
+
+    Example:
+        >>> import torch, visrec_torch
+        >>> from visrec_torch import classifiers, features
+        >>> head = classifiers.Affine(torch.tensor([[-1.0], [1.0]]), torch.zeros(2))
+        >>> model = classifiers.VectorClassifier(["low", "high"], features.Vectors(), head, width=1)
+        >>> visrec_torch.predict(model, [[2.0]])[0].label
+        'high'
+    """
 
     classes: list[str]
 
     def __init__(self, classes: Sequence[str], features: nn.Module, head: nn.Module, width: int) -> None:
         super().__init__()
-        self.classes, self.features, self.head, self.width = list(classes), features, head, width
+        self.classes = list(classes)
+        self.features = features
+        self.head = head
+        self.width = width
 
     def vector_width(self) -> int:
         return self.width

@@ -17,7 +17,9 @@ def fit_sigmoids(problems: SparseRows, decisions: Tensor) -> tuple[Tensor, Tenso
         problems: `[P, N]`, each example's side times its weight.
         decisions: a held-out decision value for each of their entries.
     """
-    machine, weights, positive = problems.row_of_value, problems.values.abs(), problems.values > 0
+    machine = problems.row_of_value
+    weights = problems.values.abs()
+    positive = problems.values > 0
     inputs = torch.stack([decisions.double(), torch.ones_like(weights)], 1)
 
     def per_machine(values: Tensor) -> Tensor:
@@ -34,17 +36,20 @@ def fit_sigmoids(problems: SparseRows, decisions: Tensor) -> tuple[Tensor, Tenso
     targets = torch.where(positive, counts + 1, 1) / (counts + 2)
     prior = (per_machine(weights * targets) / per_machine(weights)).nan_to_num(0.5).logit()
     parameters = uninformed = torch.stack([torch.zeros_like(prior), prior], 1)
-    ridge, lengths = 1e-12 * torch.eye(2, device=prior.device), 0.5 ** torch.arange(8, device=prior.device)
+    ridge = 1e-12 * torch.eye(2, device=prior.device)
+    lengths = 0.5 ** torch.arange(8, device=prior.device)
     for _ in range(100):
         shares = logits(parameters).sigmoid()
         gradient = per_machine(inputs * (weights * (shares - targets))[:, None])
         curvature = (weights * shares * (1 - shares))[:, None, None] * inputs[:, :, None] * inputs[:, None]
         step = torch.linalg.solve_ex(per_machine(curvature) + ridge, gradient).result.nan_to_num(0, 0, 0)
-        before, gained = loss(parameters), torch.zeros_like(prior, dtype=torch.bool)
+        before = loss(parameters)
+        gained = torch.zeros_like(prior, dtype=torch.bool)
         promising = (step * gradient).sum(1) > 1e-10 * before
         for length in lengths:
             better = promising & ~gained & (loss(parameters - length * step) < before)
-            parameters, gained = torch.where(better[:, None], parameters - length * step, parameters), gained | better
+            parameters = torch.where(better[:, None], parameters - length * step, parameters)
+            gained = gained | better
             if (gained == promising).all():
                 break
         if not gained.any():
@@ -58,9 +63,9 @@ def probabilities(rule: Rule, logits: Tensor, predicted: Tensor | None) -> Tenso
     shares = _couple(rule, logits) if isinstance(rule, Pairwise) else rule(logits).sigmoid().clamp(min=1e-300)
     if predicted is None:
         return shares / shares.sum(1, keepdim=True)
-    own = shares.gather(1, predicted[:, None])
+    predicted_share = shares.gather(1, predicted[:, None])
     # Where another class comes out ahead, the evidence is divided: level it with the predicted one.
-    level = (own + shares.amax(1, keepdim=True)) / 2
+    level = (predicted_share + shares.amax(1, keepdim=True)) / 2
     shares = shares.minimum(level * (1 - 1e-6)).scatter(1, predicted[:, None], level)
     return shares / shares.sum(1, keepdim=True)
 

@@ -17,7 +17,22 @@ from visrec_torch.solvers.kmeans import kmeans
 
 
 class RadialNetwork(nn.Module):
-    """Scores are `output` of the units exp(−γₖ ‖x − centreₖ‖²)."""
+    """A radial basis function network, whose units are exp(−γₖ ‖x − centreₖ‖²). `RadialLearner` makes one.
+
+    Args:
+        centres: `[K, D]`.
+        gammas: `[K]`.
+        output: a module from the units `[N, K]` to scores.
+
+    Shape:
+        `[N, D]` to scores `[N, classes]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import classifiers
+        >>> classifiers.RadialNetwork(torch.zeros(1, 1), torch.ones(1), torch.nn.Identity())(torch.ones(1, 1))
+        tensor([[0.3679]])
+    """
 
     centres: Tensor
     gammas: Tensor
@@ -50,9 +65,25 @@ def _train_network(
 
 
 class RadialLearner(TunedLearner):
-    """One network with the best of these sizes and widths or, given `members`, an average of that many.
+    """Learns a radial basis function network: k-means centres, with output weights by least squares.
 
-    The members go through the sizes and widths in turn, and each trains on a bootstrap sample.
+    Args:
+        sizes: numbers of centres to try.
+        gammas: values of γ to try, in units of one over the mean squared distance.
+        members: average so many networks, in place of choosing one. They go through the sizes and widths in turn, and
+            each trains on a bootstrap sample.
+
+    Shape:
+        `fit` takes `Examples` of `[N, D]`. Its `module`, a `RadialNetwork`, maps `[N, D]` to scores `[N, classes]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import classifiers
+        >>> labels = torch.arange(40) % 2
+        >>> x = torch.eye(2)[labels] + 0.1 * torch.rand(40, 2)
+        >>> learner = classifiers.RadialLearner()
+        >>> learner.fit(classifiers.Examples.of(x, labels)).module(x[:2]).argmax(1)
+        tensor([0, 1])
     """
 
     def __init__(

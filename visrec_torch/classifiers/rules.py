@@ -24,7 +24,20 @@ class Rule(nn.Module):
 
 
 class OneVsRest(Rule):
-    """One machine a class. Two classes share one, whose positive side is the second class."""
+    """One machine for each class. Two classes share one, whose positive side is the second class.
+
+    Args:
+        class_count: the number of classes.
+
+    Shape:
+        Decision values `[classes, N]`, or `[1, N]` for two classes, to scores `[N, classes]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import classifiers
+        >>> classifiers.OneVsRest(2)(torch.tensor([[0.5]]))
+        tensor([[-0.5000,  0.5000]])
+    """
 
     def problems(self, labels: Tensor) -> SparseRows:
         positives = torch.arange(int(self.class_count == 2), self.class_count, device=labels.device)
@@ -60,7 +73,22 @@ class Pairwise(Rule):
 
 
 class OneVsOne(Pairwise):
-    """Every pair plays. A score is the matches won, plus under a third of a point for their margins."""
+    """One machine for each pair of classes, and a vote among them.
+
+    A score is the class's votes, plus under a third of a vote for their margins, which breaks ties.
+
+    Args:
+        class_count: the number of classes.
+
+    Shape:
+        Decision values `[pairs, N]` to scores `[N, classes]`. Pairs i < j are in LIBSVM's order, and positive for i.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import classifiers
+        >>> classifiers.OneVsOne(3)(torch.tensor([[-1.0], [1.0], [1.0]])).round()  # for 0–1, 0–2 and 1–2
+        tensor([[1., 2., -0.]])
+    """
 
     def class_sums(self, per_pair: Tensor) -> Tensor:
         """`[classes, N]`: the sum over the pairs in which a class is first, less that where it is second."""
@@ -79,7 +107,22 @@ class OneVsOne(Pairwise):
 
 
 class Tournament(Pairwise):
-    """A knock-out, as in tennis, where an odd player out has a bye. A score is the rounds survived."""
+    """One machine for each pair of classes, and a knock-out among them (Pontil and Verri 1998).
+
+    A score is the rounds that the class survived. An odd one out has a bye.
+
+    Args:
+        class_count: the number of classes.
+
+    Shape:
+        Decision values `[pairs, N]` to scores `[N, classes]`. Pairs i < j are in LIBSVM's order, and positive for i.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import classifiers
+        >>> classifiers.Tournament(3)(torch.tensor([[-1.0], [1.0], [1.0]]))  # for 0–1, 0–2 and 1–2
+        tensor([[0., 2., 1.]])
+    """
 
     def rounds(self, decisions: Tensor, players: Tensor) -> list[Tensor]:
         """Who is still in before each round and after the last: `[remaining, N]` class numbers."""

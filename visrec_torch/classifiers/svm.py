@@ -32,7 +32,23 @@ def centred(x: Tensor, origin: Tensor, like: Tensor) -> Tensor:
 
 
 class LinearMachines(nn.Module):
-    """f(x) = weights · (x − origin) + bias, for weights `[P, D]`."""
+    """P linear decision functions, f(x) = weights · (x − origin) + bias.
+
+    Args:
+        weights: `[P, D]`.
+        bias: `[P]`.
+        origin: `[D]` or a scalar. Centring keeps the digits of data that lies far from zero.
+
+    Shape:
+        `[N, D]` to decision values `[P, N]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import classifiers
+        >>> machines = classifiers.LinearMachines(torch.tensor([[2.0]]), torch.ones(1), torch.tensor([10.0]))
+        >>> machines(torch.tensor([[13.0]]))
+        tensor([[7.]])
+    """
 
     weights: Tensor
     bias: Tensor
@@ -48,10 +64,26 @@ class LinearMachines(nn.Module):
 
 
 class KernelMachines(nn.Module):
-    """f(x) = Σ coefficient · kernel(vector, x − origin) + bias.
+    """P decision functions on shared support vectors, f(x) = Σ coefficient · kernel(vector, x − origin) + bias.
 
-    The machines share their support vectors. Machine p has `coefficients[offsets[p] : offsets[p + 1]]`,
-    for the vectors that `columns` names there.
+    Args:
+        kernel: a module of two batches of rows.
+        vectors: `[M, D]`, the support vectors, less `origin`.
+        origin: `[D]` or a scalar.
+        offsets, columns, coefficients: a sparse `[P, M]` matrix in CSR form. Machine p has the entries from
+            `offsets[p]` to `offsets[p + 1]`.
+        bias: `[P]`.
+
+    Shape:
+        `[N, D]` to decision values `[P, N]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import classifiers, kernels
+        >>> one_entry = torch.tensor([0, 1]), torch.tensor([0]), torch.tensor([2.0])
+        >>> vectors, origin, bias = torch.zeros(1, 2), torch.zeros(()), torch.ones(1)
+        >>> classifiers.KernelMachines(kernels.RBF(), vectors, origin, *one_entry, bias)(vectors)
+        tensor([[3.]])
     """
 
     vectors: Tensor
@@ -83,7 +115,22 @@ class KernelMachines(nn.Module):
 
 
 class SVM(nn.Module):
-    """Machines and the rule that decides among them: examples `[N, ...]` to scores `[N, classes]`."""
+    """A trained support vector machine for any number of classes. `SVMLearner` makes one.
+
+    Args:
+        machines: the two-class decision functions.
+        rule: `OneVsRest`, `OneVsOne` or `Tournament`, which turns their values into class scores.
+
+    Shape:
+        `[N, ...]` to scores `[N, classes]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import classifiers
+        >>> machines = classifiers.LinearMachines(torch.tensor([[2.0]]), torch.zeros(1), torch.zeros(()))
+        >>> classifiers.SVM(machines, classifiers.OneVsRest(2))(torch.tensor([[3.0]]))
+        tensor([[-6.,  6.]])
+    """
 
     def __init__(self, machines: LinearMachines | KernelMachines, rule: Rule) -> None:
         super().__init__()

@@ -1,6 +1,7 @@
 """An SVM whose settings are chosen on inner folds of its training examples."""
 
 import copy
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -47,21 +48,33 @@ class _Search(NamedTuple):
 
 
 class SVMLearner:
-    """Searches the settings that are left open, and then trains on all the examples.
+    """Learns an SVM. It searches the settings that are left open on inner folds, and then trains on all the examples.
 
     Args:
-        kernel: a module, or one of the names in `KERNELS`, or "auto". That is RBF where a model of `megabytes` has
-            room for enough support vectors, and otherwise linear.
+        kernel: a module, or "linear", "quadratic", "cubic", "rbf", "laplacian", "chi2" or "intersection". "auto" is RBF
+            where a model of `megabytes` has room for enough support vectors, and otherwise linear.
         C, gamma: values to use, or `None` to search.
-        Cs: values of C to try. For a kernel that is not a function of distance, they are divided by the
-            examples' variance in its feature space.
+        Cs: values of C to try. For a kernel that is not a function of distance, they are divided by the examples'
+            variance in its feature space.
         gammas: values of γ to try, in units of one over the typical distance or squared length.
-        rule: "vote", "tournament" or "one_vs_rest".
-        balanced: let each class count alike, however many examples it has: in the fit, in the choice of settings
-            and, with one machine a class or with two classes, in the biases.
-        folds: inner folds.
+        rule: for several classes: "vote" (one-vs-one), "tournament" or "one_vs_rest".
+        balanced: let each class count alike, however many examples it has: in the fit, in the choice of settings and,
+            with one machine a class or with two classes, in the biases.
+        folds: the number of inner folds.
         search_limit: the most examples that the search uses.
         megabytes: for the support vectors, where the kernel is "auto".
+
+    Shape:
+        `fit` takes `Examples` of `[N, D]`. Its `module`, an `SVM`, maps `[N, D]` to scores `[N, classes]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import classifiers
+        >>> labels = torch.arange(40) % 2
+        >>> x = torch.eye(2)[labels] + 0.1 * torch.rand(40, 2)
+        >>> learner = classifiers.SVMLearner("rbf")
+        >>> learner.fit(classifiers.Examples.of(x, labels)).module(x[:2]).argmax(1)
+        tensor([0, 1])
     """
 
     def __init__(
@@ -98,10 +111,10 @@ class SVMLearner:
         rule = make_rule(self.rule, examples.class_count).to(device)
         kernels, costs = self._grid(comparisons)
 
-        luck = torch.rand(len(examples), generator=examples.generator(), device="cpu").to(device)
+        priorities = torch.rand(len(examples), generator=examples.generator(), device="cpu").to(device)
         if self.balanced:  # a rare class keeps all its examples
-            luck = luck / equal_shares(examples.labels) / len(examples) / examples.class_count
-        searched = (luck - examples.original.float()).argsort()[: self.search_limit].sort().values
+            priorities = priorities / equal_shares(examples.labels) / len(examples) / examples.class_count
+        searched = (priorities - examples.original.float()).argsort()[: self.search_limit].sort().values
         table = comparisons if len(searched) == len(examples) else comparisons.subset(searched).tabulate()
         search = self._search(examples[searched], [KernelMatrix(k, table) for k in kernels], rule, costs)
         del table
@@ -153,7 +166,7 @@ class SVMLearner:
         return table.subset(examples.rows), build
 
     def _grid(self, comparisons: Comparisons) -> tuple[list[nn.Module], list[float]]:
-        some = slice(None, None, -(-len(comparisons) // 300))
+        some = slice(None, None, math.ceil(len(comparisons) / 300))
         sample, kernels = comparisons.block(some, some), [self.kernel]
         by_distance = isinstance(self.kernel, DistanceKernel)
         if splits_in_two(self.kernel) and hasattr(self.kernel, "gamma"):
@@ -177,7 +190,8 @@ class SVMLearner:
 
     def _search(self, examples: Examples, matrices: list[KernelMatrix], rule: Rule, costs: list[float]) -> _Search:
         held_out = examples.held_out(self.folds)
-        problems, weights = rule.problems(examples.labels), self._weights(examples, ~held_out)
+        problems = rule.problems(examples.labels)
+        weights = self._weights(examples, ~held_out)
         # A coarse tolerance ranks the settings just as well.
         trials = CrossValidation.solve(matrices, problems, weights, costs, Limits(tolerance=1e-2))
         folds = [(fold, mask.nonzero()[:, 0]) for fold, mask in enumerate(held_out & examples.original) if mask.any()]
@@ -190,7 +204,8 @@ class SVMLearner:
             scores = torch.cat([part.unflatten(0, (len(costs), -1)) for part in parts], 1)
             adjusts = self.balanced and isinstance(rule, OneVsRest) and len(labels[known].unique()) > 1
             offsets.append(fit_offsets(scores[:, known], labels[known]) if adjusts else torch.zeros_like(scores[:, 0]))
-            truth, shifted = labels.expand(len(costs), -1)[..., None], scores + offsets[-1][:, None]
+            truth = labels.expand(len(costs), -1)[..., None]
+            shifted = scores + offsets[-1][:, None]
             lead = shifted.gather(2, truth)[..., 0] - shifted.scatter(2, truth, -torch.inf).amax(2)
             spreads = [
                 part.flatten(1).std(1, keepdim=True).expand(part.shape[:2])

@@ -8,7 +8,25 @@ from visrec_torch.data.examples import Examples, Fitted, Learner, Pool
 
 
 class TransformedLearner:
-    """Trains `learner` on what `prepare` makes of the features, so that methods can share them in their raw form."""
+    """A learner behind a fixed transform, so that several methods can share their features in raw form.
+
+    Args:
+        prepare: the transform, a module from `[N, D]` to the learner's features.
+        learner: what is trained on those.
+
+    Shape:
+        `fit` takes `Examples` of `[N, D]`. Its `module`, the two modules in an `nn.Sequential`, maps `[N, D]` to scores
+        `[N, classes]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import classifiers, features
+        >>> labels = torch.arange(40) % 2
+        >>> x = torch.eye(2)[labels] + 0.1 * torch.rand(40, 2)
+        >>> learner = classifiers.TransformedLearner(features.Normalise(), classifiers.SVMLearner("linear"))
+        >>> learner.fit(classifiers.Examples.of(x, labels)).module(x[:2]).argmax(1)
+        tensor([0, 1])
+    """
 
     def __init__(self, prepare: nn.Module, learner: Learner) -> None:
         self.prepare, self.learner = prepare, learner

@@ -21,7 +21,8 @@ class TunedLearner(ABC):
     def fit(self, examples: Examples) -> Fitted:
         right, total = [0] * len(self.settings), 0
         for held_out in examples.held_out(5)[: self.trials]:
-            training, validation = examples[~held_out], examples[held_out & examples.original]
+            training = examples[~held_out]
+            validation = examples[held_out & examples.original]
             if len(training):
                 total += len(validation)
                 for number, setting in enumerate(self.settings):

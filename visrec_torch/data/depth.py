@@ -36,7 +36,9 @@ def deep_grey(image: Image.Image) -> np.ndarray | None:
     """`[H, W]` from 0 for black to 65535, if this is a grey image of more than 8 bits."""
     if image.mode[0] not in "IF":
         return None
-    pixels, tags, white = np.asarray(image), getattr(image, "tag_v2", {}), 1 if image.mode == "F" else WHITE
+    pixels = np.asarray(image)
+    tags = getattr(image, "tag_v2", {})
+    white = 1 if image.mode == "F" else WHITE
     if not (pixels.min() >= 0 and pixels.max() <= white):
         raise InputError(f"its 32-bit values do not lie from 0 to {white}. Save it with 8 or 16 bits.")
     if tags.get(BITSPERSAMPLE) == (12,):
@@ -76,7 +78,8 @@ def used_range(pixels: np.ndarray) -> PixelRange:
     """The least and the greatest value that two neighbours reach, which a hot or a dead pixel cannot move."""
     pixels = pixels[..., :3] if pixels.ndim == 3 else pixels
     left, right = (pixels[:, :-1], pixels[:, 1:]) if pixels.shape[1] > 1 else (pixels, pixels)
-    low, high = int(np.maximum(left, right).min()), int(np.minimum(left, right).max())
+    low = int(np.maximum(left, right).min())
+    high = int(np.minimum(left, right).max())
     return min(low, high), max(low, high)
 
 
@@ -85,7 +88,8 @@ def choose_range(used: Sequence[PixelRange]) -> PixelRange:
     if not used:
         return FULL_RANGE
     lows, highs = np.array(used).T
-    low, high = int(np.quantile(lows, 0.02, method="lower")), int(np.quantile(highs, 0.98, method="higher"))
+    low = int(np.quantile(lows, 0.02, method="lower"))
+    high = int(np.quantile(highs, 0.98, method="higher"))
     sensor_white = 2 ** max(8, high.bit_length()) - 1
     if high - low >= sensor_white / 3 or sensor_white == 255:
         return 0, sensor_white

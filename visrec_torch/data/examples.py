@@ -40,11 +40,23 @@ class Pool:
 
 @dataclass
 class Examples:
-    """Training examples: some `rows` of a pool.
+    """Training examples: some `rows` of a pool of features. `Examples.of` makes them from features and labels.
 
-    Attributes:
-        groups: examples with one number stay on one side of every split.
-        original: false for a mirrored or shifted copy, which trains but never validates.
+    Args:
+        pool: the features of a whole data set, with the kernel tables that its folds share.
+        rows: `[N]`, into the pool.
+        labels: `[N]`, from 0.
+        groups: `[N]`. Examples with one number stay on one side of every split.
+        original: `[N]`, false for a mirrored or shifted copy, which trains but never validates.
+        class_count: the number of classes, some of which may have no example here.
+        seed: of the inner folds and of whatever a learner draws.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import classifiers
+        >>> examples = classifiers.Examples.of(torch.randn(10, 4), torch.arange(10) % 2)
+        >>> len(examples), examples.class_count, examples.tensor.shape
+        (10, 2, torch.Size([10, 4]))
     """
 
     pool: Pool

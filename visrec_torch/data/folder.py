@@ -30,7 +30,7 @@ def read_folder(root: str | Path | None = None, subject: str | None = None) -> D
         raise InputError("data=folder needs data.root=PATH, a folder with one sub-folder for each class.")
     tree, notes = Tree(absolute(root)), list[str]()
     by_part = _layout(tree.root, {path: tree.place(path) for path in tree.images})
-    part_of = {path: part for part, own in by_part.items() for path in own}
+    part_of = {path: part for part, part_paths in by_part.items() for path in part_paths}
     places = {path: by_part[part_of[path]][path] for path in tree.images if path in part_of}
     if not places:
         raise InputError(f"{root} has no images in sub-folders. Give each class a sub-folder of its own.")
@@ -67,7 +67,7 @@ def _folders(places: Places) -> dict[str, Places]:
 
 
 def _joined(folders: dict[str, Places]) -> Places:
-    return {path: (name, *place) for name, own in folders.items() for path, place in own.items()}
+    return {path: (name, *place) for name, places in folders.items() for path, place in places.items()}
 
 
 def _unwrapped(places: Places) -> dict[str, Places]:
@@ -78,9 +78,9 @@ def _unwrapped(places: Places) -> dict[str, Places]:
     folders = inner or folders
     # An archive may also hold a second copy of all its folders, in one more beside them.
     return {
-        name: own
-        for name, own in folders.items()
-        if len(folders) < 3 or _folders(own).keys() != folders.keys() - {name}
+        name: contents
+        for name, contents in folders.items()
+        if len(folders) < 3 or _folders(contents).keys() != folders.keys() - {name}
     }
 
 
@@ -97,7 +97,7 @@ def _layout(root: Path, images: Places) -> dict[str | None, Places]:
                 f"{root} has the parts {', '.join(folders)}, but no class folders within them. Give each class one, "
                 "or list the labels in a table, for data=csv."
             )
-    inner = {name: _folders(own) for name, own in folders.items()}
+    inner = {name: _folders(contents) for name, contents in folders.items()}
     for train, other in product(trains, inner):
         if (
             other != train
@@ -108,11 +108,15 @@ def _layout(root: Path, images: Places) -> dict[str | None, Places]:
                 f"{train} and {other} in {root} hold folders of the same names, so they may be two parts or two "
                 f"classes. Rename {other} to test or val for the first, or {train} for the second."
             )
-    named = [{part_named(name) for name in own} for own in inner.values()]
-    if named and all("train" in own and None not in own for own in named) and any(len(own) > 1 for own in named):
+    named = [{part_named(name) for name in subfolders} for subfolders in inner.values()]
+    if (
+        named
+        and all("train" in part_names and None not in part_names for part_names in named)
+        and any(len(part_names) > 1 for part_names in named)
+    ):
         by_part: dict[str | None, Places] = defaultdict(dict)
-        for label, own in inner.items():
-            for name, places in own.items():
+        for label, subfolders in inner.items():
+            for name, places in subfolders.items():
                 by_part[part_named(name)] |= _joined({label: places})
         return by_part
     places = _joined(folders)
@@ -127,18 +131,21 @@ def _parts_then_classes(root: Path, folders: dict[str, Places], parts: dict[str,
         by_part["train"] |= _joined(_unwrapped(folders[name]))
     classes = {folded(place[0]) for place in by_part["train"].values()}
     for name in (name for name in parts if parts[name] != "train"):
-        own = _folders(folders[name])
-        while len(own) == 1 and folded(only := next(iter(own))) not in classes:
-            own = _folders(own[only])  # a wrapper, or a folder such as `test/images` of images without labels
-        own = {
-            label: places for label, places in own.items() if folded(label) in classes or not _NO_CLASS.fullmatch(label)
+        class_folders = _folders(folders[name])
+        while len(class_folders) == 1 and folded(only := next(iter(class_folders))) not in classes:
+            class_folders = _folders(class_folders[only])  # a wrapper, or images without labels, as in `test/images`
+        class_folders = {
+            label: places
+            for label, places in class_folders.items()
+            if folded(label) in classes or not _NO_CLASS.fullmatch(label)
         }
-        if own and classes.isdisjoint(map(folded, own)):
+        if class_folders and classes.isdisjoint(map(folded, class_folders)):
             raise InputError(
-                f"{root / name} has the folders {', '.join(list(own)[:5])}, and training has none of those classes. "
+                f"{root / name} has the folders {', '.join(list(class_folders)[:5])}, "
+                "and training has none of those classes. "
                 "Give them the same names, or move that part away."
             )
-        by_part[parts[name]] |= _joined(own)
+        by_part[parts[name]] |= _joined(class_folders)
     return by_part
 
 

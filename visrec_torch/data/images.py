@@ -77,10 +77,21 @@ def opened(path: str | os.PathLike[str]) -> Iterator[tuple[IO[bytes], Image.Imag
 
 
 def read_image(path: str | os.PathLike[str], pixel_range: PixelRange = FULL_RANGE) -> Tensor:
-    """An image file as uint8 `[3, H, W]`: upright, in RGB, and on white where it is transparent.
+    """Read an image file: upright, in RGB, and on white where it is transparent.
 
     Args:
+        path: a file in any format that Pillow reads, or HEIC.
         pixel_range: the values that become 0 and 255, in a file of 16 bits. A model has its own as `pixel_range`.
+
+    Returns:
+        uint8 `[3, H, W]`.
+
+    Example:
+        >>> import visrec_torch
+        >>> from PIL import Image
+        >>> Image.new("L", (40, 30)).save("grey.png")
+        >>> visrec_torch.read_image("grey.png").shape
+        torch.Size([3, 30, 40])
     """
     with opened(path) as (_, image):
         return _from_pil(image, pixel_range)

@@ -1,12 +1,14 @@
 """How alike grey thumbnails are, whatever their brightness, and however they were flipped, turned or reframed."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 _SKETCH_SIDE = 12  # coarse enough that a shift by a twentieth of the image changes little
 _EXACT_UP_TO = 4096  # images that are all compared with each other. Beyond it, time must not grow with their square
-_LEAF, _TREES = 512, 10
+_LEAF, _TREES = 512, 10  # of a random projection forest: images in a leaf, and tries for two to share one
 
 
 def _symmetries(images: Tensor) -> Tensor:
@@ -51,7 +53,7 @@ def _leaves(keys: Tensor, rows: Tensor, generator: torch.Generator) -> list[Tens
     if len(rows) <= _LEAF:
         return [rows]
     first, second = keys[rows[torch.randperm(len(rows), generator=generator)[:2]]]
-    count = -(-len(rows) // _LEAF)
+    count = math.ceil(len(rows) / _LEAF)
     halves = rows[(keys[rows] @ (first - second)).argsort(stable=True)].tensor_split(
         [len(rows) * (count // 2) // count]
     )
@@ -65,7 +67,8 @@ def nearest(sketches: Tensor, count: int) -> tuple[Tensor, Tensor]:
     # Flips change only the signs of cosine coefficients, and a turn transposes them, so these keys ignore both.
     cosines = (torch.arange(6)[:, None] * (torch.arange(_SKETCH_SIDE) + 0.5) * torch.pi / _SKETCH_SIDE).cos()
     sizes = (cosines @ sketches @ cosines.T).abs()
-    keys, generator = F.normalize((sizes + sizes.mT).flatten(1)), torch.Generator().manual_seed(0)
+    keys = F.normalize((sizes + sizes.mT).flatten(1))
+    generator = torch.Generator().manual_seed(0)
     scores = torch.zeros(len(sketches), _TREES, count)
     others = torch.zeros_like(scores, dtype=torch.int64)
     for tree in range(_TREES):
@@ -100,7 +103,8 @@ def _align(fixed: Tensor, moving: Tensor, warps: Tensor, steps: int) -> tuple[Te
     side = fixed.shape[1]
     inner = _inner(side)
     points, values = _grid(side)[inner], fixed.flatten(1)[:, inner]
-    target, length = _unit(values), (values - values.mean(1, keepdim=True)).norm(dim=1).clamp(min=1)
+    target = _unit(values)
+    length = (values - values.mean(1, keepdim=True)).norm(dim=1).clamp(min=1)
     slopes = (
         torch.stack(torch.gradient(fixed, dim=(2, 1)), 1).flatten(2)[..., inner] * (side / 2 / length)[:, None, None]
     )
@@ -123,7 +127,8 @@ def aligned_distances(thumbnails: Tensor, sketches: Tensor, pairs: Tensor) -> Te
         scores = (_symmetries(sketches[second]) * sketches[first, None]).sum((2, 3))
         scores[:, 0] += 0.1  # a shifted copy may by chance look a little more like a flipped one
         turn = scores.argmax(1)
-        fixed, moving = thumbnails[first], _symmetries(thumbnails[second])[torch.arange(len(turn)), turn]
+        fixed = thumbnails[first]
+        moving = _symmetries(thumbnails[second])[torch.arange(len(turn)), turn]
         warps = torch.eye(2, 3).expand(len(turn), 2, 3)
         warps, _ = _align(_band(fixed, 10, 2.5, 12), _band(moving, 10, 2.5, 12), warps, 4)
         warps, _ = _align(_band(fixed, 16, 1.5, 6), _band(moving, 16, 1.5, 6), warps, 6)

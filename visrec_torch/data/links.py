@@ -21,4 +21,4 @@ def pairs_sharing(keys: Iterable[Hashable]) -> np.ndarray:
 
 def linked_groups_of(*keys: Sequence[Hashable]) -> list[int]:
     """A number for each item, shared by those that agree in any one of these lists of keys."""
-    return linked_groups(len(keys[0]), np.concatenate([pairs_sharing(own) for own in keys])).tolist()
+    return linked_groups(len(keys[0]), np.concatenate([pairs_sharing(column) for column in keys])).tolist()

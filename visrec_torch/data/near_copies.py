@@ -15,7 +15,7 @@ from torch import Tensor
 
 from visrec_torch.data.likeness import aligned_distances, nearest, sketch
 
-THUMBNAIL_SIDE = 32
+THUMBNAIL_SIDE = 32  # pixels, as perceptual hashes use
 # Distances are those of `aligned_distances`. docs/data.md says on which sets these were chosen.
 _NEAR = 0.5  # the most between two of a family
 _NEAR_FOR_FEW, _NEAR_AMONG_FEW = 0.35, 0.14  # in a family of up to four, and in one that is over a third of its kind
@@ -23,7 +23,7 @@ _SAME = 0.08  # the most between an image and itself, saved again
 _APART = 1.5  # how many times further the nearest outsider is than the family's longest link
 _LONGEST_BURST = 30  # a larger family must be tighter, and a smaller share of its kind
 _WORTH_ALIGNING = 0.45  # the least correlation of two sketches
-_NEIGHBOURS, _ALWAYS_ALIGNED = 16, 3
+_NEIGHBOURS, _ALWAYS_ALIGNED = 16, 3  # an image's nearest sketches, and how many of those are aligned in any case
 
 
 @dataclass(slots=True)
@@ -79,7 +79,8 @@ def _single_linkage(count: int, pairs: Tensor, distances: Tensor) -> list[_Clust
     """The clusters that are left when every pair has been joined, the nearest first."""
     from scipy.cluster.hierarchy import DisjointSet
 
-    sets, clusters = DisjointSet(range(count)), {row: _Cluster(row) for row in range(count)}
+    sets = DisjointSet(range(count))
+    clusters = {row: _Cluster(row) for row in range(count)}
     for distance, (first, second) in sorted(zip(distances.tolist(), pairs.tolist(), strict=True)):
         if not sets.connected(first, second):
             halves = clusters.pop(sets[first]), clusters.pop(sets[second])
@@ -94,7 +95,8 @@ def near_copy_pairs(thumbnails: np.ndarray, kinds: Sequence[str]) -> np.ndarray:
     images, sizes = torch.from_numpy(thumbnails), Counter(kinds)
     sketches = sketch(images)
     pairs = _candidates(sketches, kinds)
-    waiting, links = _single_linkage(len(kinds), pairs, aligned_distances(images, sketches, pairs)), []
+    waiting = _single_linkage(len(kinds), pairs, aligned_distances(images, sketches, pairs))
+    links = []
     while waiting:
         hopeful = []
         while waiting:

@@ -44,10 +44,10 @@ _ETH_VIEWS = ("000-000", "045-000", "066-117", "090-045", "090-090")
 def _named(folder: Path, pattern: str, example: str) -> dict[Path, re.Match[str]]:
     """The images whose stem fits a set's naming, each stem once."""
     matches = {path.stem: (path, re.fullmatch(pattern, path.stem)) for path in reversed(find_images(folder))}
-    found = {path: match for _, (path, match) in sorted(matches.items()) if match}
-    if not found:
+    named = {path: match for _, (path, match) in sorted(matches.items()) if match}
+    if not named:
         raise InputError(f"{folder} holds no image with a name like {example}.")
-    return found
+    return named
 
 
 def read_lfw(root: str | None = None) -> Dataset:

@@ -52,7 +52,8 @@ def read_uiuc(root: str | None = None) -> SceneSet:
         else Scene.of(path)
         for path in _readable(folder / "TrainImages", skipped)
     ]
-    images, test = {path.stem: path for path in find_images(folder / "TestImages")}, []
+    images = {path.stem: path for path in find_images(folder / "TestImages")}
+    test = []
     for line in filter(str.strip, read_text(folder / "trueLocations.txt").splitlines()):
         number, _, rest = line.partition(":")
         corner = r"\(\s*(-?\d+)\s*,\s*(-?\d+)\s*\)"

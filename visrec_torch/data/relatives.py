@@ -14,7 +14,7 @@ from visrec_torch.errors import InputError
 _ROBOFLOW = re.compile(r"(.+)\.rf\.[0-9a-zA-Z]+\.\w+")  # the source's name, then a hash of each augmented copy
 _MOST_AUGMENTED = 50  # beyond this, different sources are taken to have shared a name, such as image.jpg
 _FACES = re.compile(r"^([^/]+)/|^(\d{5})(?=_\d{6}|[a-z]{2}\d{3})|^(.+)_\d+\.\w+$")
-_FEWEST_NAMED_FACES = 5
+_FEWEST_NAMED_FACES = 5  # one for each fold; fewer names are more likely a prefix such as IMG than people
 
 
 def find_relatives(
@@ -52,21 +52,23 @@ def name_subjects(places: Sequence[str], kinds: Sequence[str], pattern: str, not
     if places and not any(matches) and pattern != "faces":
         raise InputError(f"data.subject, {pattern}, matches no image. It is tried on paths such as {places[0]}.")
     alone = [f"{kind}/{place}" for kind, place in zip(kinds, places, strict=True)]
-    names = [match[match.lastindex or 0] if match else own for match, own in zip(matches, alone, strict=True)]
+    names = [match[match.lastindex or 0] if match else fallback for match, fallback in zip(matches, alone, strict=True)]
     subjects, by_folder = defaultdict(set), set()
     for name, kind, match in zip(names, kinds, matches, strict=True):
         subjects[kind].add(name)
         if match and match.lastindex == 1:
             by_folder.add(kind)
     if pattern != "faces":
-        if lonely := sorted(kind for kind, found in subjects.items() if kind and len(found) == 1):
+        if lonely := sorted(kind for kind, distinct in subjects.items() if kind and len(distinct) == 1):
             notes.append(f"{', '.join(lonely)}: all of one subject, which cannot both train and test.")
         return names
     # Names such as IMG_0001 fit the pattern but tell nothing about who is shown, and nor does a single sub-folder.
-    vague = {kind for kind, found in subjects.items() if len(found) < (2 if kind in by_folder else _FEWEST_NAMED_FACES)}
+    vague = {
+        kind for kind, distinct in subjects.items() if len(distinct) < (2 if kind in by_folder else _FEWEST_NAMED_FACES)
+    }
     if vague:
         notes.append(
             f"The names in {', '.join(sorted(vague))} show fewer than {_FEWEST_NAMED_FACES} subjects, so each image "
             "counts as its own. If one appears in several images, give each subject a sub-folder."
         )
-    return [own if kind in vague else name for name, own, kind in zip(names, alone, kinds, strict=True)]
+    return [fallback if kind in vague else name for name, fallback, kind in zip(names, alone, kinds, strict=True)]

@@ -22,7 +22,8 @@ Random = np.random.Generator
 def paint(ellipses: np.ndarray, background: np.ndarray, size: tuple[int, int], noise: float, rng: Random) -> Tensor:
     """Images of ellipses `[N, E, 8]`, back to front: x, y, two radii, angle and RGB. The frame spans ±1."""
     shapes = torch.from_numpy(ellipses).float()
-    ys, xs = torch.linspace(-1, 1, size[0])[:, None], torch.linspace(-1, 1, size[1])
+    ys = torch.linspace(-1, 1, size[0])[:, None]
+    xs = torch.linspace(-1, 1, size[1])
     images = []
     for batch, colour in zip(shapes.split(16), torch.from_numpy(background).float().split(16), strict=True):
         canvas = colour[..., None, None].repeat(1, 1, *size)
@@ -80,14 +81,18 @@ def _turntable(classes: Random, rng: Random) -> Dataset:
 
 
 def _objects(classes: Random, rng: Random) -> Dataset:
-    names, instances, views, count = ["blotched", "dotted", "scaled", "striped"], 8, 3, 20
+    names = ["blotched", "dotted", "scaled", "striped"]
+    instances = 8
+    views = 3
+    count = 20
     total = len(names) * instances * views
     parts = np.repeat(_random_ellipses(classes, (len(names), count), 0.5, (0.9, 1.1)), instances, 0)
     parts[..., 2:4] *= np.repeat([[0.16, 0.11], [0.06, 0.06], [0.14, 0.06], [0.24, 0.035]], instances, 0)[:, None]
     parts[..., 2:4] *= np.exp(rng.normal(0, 0.22, (len(parts), 1, 2)))
     parts += rng.normal(size=parts.shape) * [0.08, 0.08, 0, 0, 0.4, 0.2, 0.2, 0.2]
     parts = np.repeat(parts, views, 0)
-    turn, zoom = rng.normal(0, 0.25, (total, 1)), np.exp(rng.normal(0, 0.12, (total, 1)))
+    turn = rng.normal(0, 0.25, (total, 1))
+    zoom = np.exp(rng.normal(0, 0.12, (total, 1)))
     places = (parts[..., 0] + 1j * parts[..., 1]) * zoom * np.exp(1j * turn)
     parts[..., 0], parts[..., 1], parts[..., 4] = places.real, places.imag, parts[..., 4] + turn
     parts[..., 2:4] *= zoom[..., None]
@@ -106,7 +111,9 @@ def _vectors(classes: Random, rng: Random) -> Dataset:
 
 def _figure(rng: Random, x: float, y: float, size: float) -> list[list[float]]:
     """A walker, `size` from the centre to the top of the head."""
-    shirt, trousers, skin = rng.random(3), rng.random(3), rng.uniform(0.4, 1) * np.array([1, 0.8, 0.7])
+    shirt = rng.random(3)
+    trousers = rng.random(3)
+    skin = rng.uniform(0.4, 1) * np.array([1, 0.8, 0.7])
     limbs = [(0, -0.84, 0.12, 0.16, 0, *skin), (0, -0.3, 0.22, 0.42, 0, *shirt)]
     for side in (-1, 1):
         stride, swing = rng.uniform(0, 0.3, 2)

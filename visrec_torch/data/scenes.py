@@ -122,9 +122,8 @@ def split_scenes(scenes: Sequence[Scene], seed: int, parts: int = 5) -> tuple[li
     )
     folds = assign_folds(labels, keys, parts, seed)
     held = (folds == folds.max()).tolist()
-    return [s for s, out in zip(scenes, held, strict=True) if not out], [
-        s for s, out in zip(scenes, held, strict=True) if out
-    ]
+    rest = [scene for scene, is_held in zip(scenes, held, strict=True) if not is_held]
+    return rest, [scene for scene, is_held in zip(scenes, held, strict=True) if is_held]
 
 
 @dataclass
@@ -170,7 +169,8 @@ class SceneSet:
         for row, (item, name) in enumerate(zip(dataset.items, dataset.targets, strict=True)):
             scene = Scene.of(item)
             scene = scene if name in empty else Scene.of(item, [(name, (0, 0, *scene.size), False)], crop=True)
-            scene.group, scene.pixel_range = f"copy {int(dataset.groups[row])}", dataset.pixel_range
+            scene.group = f"copy {int(dataset.groups[row])}"
+            scene.pixel_range = dataset.pixel_range
             scene.part = dataset.parts[row] if dataset.parts else None
             parts[dataset.test is not None and bool(dataset.test[row])].append(scene)
         return cls(dataset.name, *parts, notes=dataset.notes, skipped=dataset.skipped, relatives=dataset.relatives)
@@ -212,7 +212,9 @@ class SceneSet:
 
     def summary(self) -> list[str]:
         counts = Counter(name for scene in self.train + self.test for name in scene.names)
-        boxes = ", ".join(f"{name}: {counts[name]}" for name in self.classes[:20]) + ", …" * (len(counts) > 20)
+        boxes = ", ".join(f"{name}: {counts[name]}" for name in self.classes[:20])
+        if len(counts) > 20:
+            boxes += ", …"
         tested = f", of which {len(self.test)} are for testing" if self.test else ""
         return [
             f"{self.name}: {len(self)} images{tested}, with {counts.total()} boxes ({boxes}).",

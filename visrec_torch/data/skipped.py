@@ -10,7 +10,7 @@ from visrec_torch._utils.files import IMAGE_SUFFIXES
 from visrec_torch.errors import InputError
 
 UNREADABLE, MISSING = "cannot be read", "missing"
-_MOST_NAMED = 5
+_MOST_NAMED = 5  # files in one line of a terminal
 
 
 class Skipped(NamedTuple):

@@ -40,7 +40,8 @@ def _survey(path: Path) -> Survey | Skipped:
             deep = deep_colour(image)  # first, since looking for a PNG's EXIF loads it
             if deep is None and image.format == "PNG":
                 image.load()  # or `orientation` would swallow the error of a damaged one
-            size, turn = upright_size(image), image.info.get("original_orientation") or orientation(image)
+            size = upright_size(image)
+            turn = image.info.get("original_orientation") or orientation(image)
             image.draft("RGB", (2 * THUMBNAIL_SIDE, 2 * THUMBNAIL_SIDE))  # a JPEG then skips its fine detail
             picture, used = in_own_range(image, deep)
             thumbnail = picture.convert("L").resize(

@@ -85,7 +85,8 @@ class _Video:
 
     def fault(self) -> str | None:
         """What is wrong with it, once all its packets are read."""
-        kind, reached = self.container.format.name.split(",")[0], max(self.ends.values(), default=0)
+        kind = self.container.format.name.split(",")[0]
+        reached = max(self.ends.values(), default=0)
         if kind == "avi":  # FFmpeg would scale the duration to what is left of the file
             stated = float(self.stream.frames * self.stream.time_base)
         else:
@@ -134,7 +135,11 @@ def count_frames(path: Path) -> tuple[int, str | None]:
 
 def _placed(video: _Video, path: Path) -> Iterator[tuple[VideoFrame, Any]]:
     """Each decoded frame with its place, on one clock from 0. A lost frame keeps its number, which labels go by."""
-    number, time, offset, step, may_restart = -1, -video.step, None, video.step, video.may_restart
+    number = -1
+    time = -video.step
+    offset = None
+    step = video.step
+    may_restart = video.may_restart
     for frame in video.decoded():
         stamp = frame.time
         if stamp is not None:
@@ -191,7 +196,8 @@ def write_video(path: Path, frames: Iterable[tuple[float, Image.Image]]) -> None
 
     stop = None
     with replacing(path) as temporary, av.open(str(temporary.absolute()), "w") as container:
-        stream, last = container.add_stream("libx264", options={"preset": "veryfast"}), -1
+        stream = container.add_stream("libx264", options={"preset": "veryfast"})
+        last = -1
         stream.codec_context.time_base = Fraction(1, 1000)
         try:
             for time, picture in frames:

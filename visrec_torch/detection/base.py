@@ -32,17 +32,31 @@ def frame_scale(side: int, trained_side: int) -> float:
 
 
 class BaseDetector(Predictor):
-    """Takes a list of uint8 `[3, H, W]` images, or one tensor. Gives each one's `boxes`, `scores` and `labels`.
+    """What every detector shares: the sizes that it searches, NMS, and the form of its answer.
 
-    Boxes come best first and after non-maximum suppression, down to a score of `floor`.
+    A subclass sets `template_height`, calls `set_heights`, and gives candidates from `propose`.
 
     Args:
-        thresholds: for each class, the score from which `predict` reports a box.
-        overlap, overlap_measure: of two boxes of a class, the worse is dropped where their intersection is more than
-            `overlap` of the "smaller" one's area, or of their "union".
+        classes: their names.
+        thresholds: `[classes]`, the score from which `predict` reports a box.
+        overlap: NMS drops a box that overlaps a better one of its class by more than this.
+        floor: the least score of a box that the module returns.
+        overlap_measure: the intersection over the "smaller" box's area, or over the "union".
         longest: a longer image is shrunk to this many pixels before it is searched. 0 keeps every image whole.
-        trained_side: the longest side of the training photos, where they were large. In a smaller image, objects are
-            then sought at the same share of the frame.
+        trained_side: the longest side of the training photos where they were large, or 0. In a smaller image, objects
+            are then sought at the same share of the frame.
+
+    Shape:
+        A list of uint8 `[3, H, W]` of any sizes, or one `[N, 3, H, W]` tensor, to a dict for each image, best first and
+        after NMS: `boxes` `[K, 4]` as x1, y1, x2, y2 in input pixels from the image's corner, `scores` `[K]`, and
+        `labels` `[K]`, which index `classes`.
+
+    Example:
+        >>> import torch, visrec_torch
+        >>> from visrec_torch import detection
+        >>> detector = visrec_torch.load("car")
+        >>> isinstance(detector, detection.BaseDetector), sorted(detector([torch.zeros(3, 9, 9, dtype=torch.uint8)])[0])
+        (True, ['boxes', 'labels', 'scores'])
     """
 
     classes: list[str]
@@ -64,7 +78,9 @@ class BaseDetector(Predictor):
         super().__init__()
         if overlap_measure not in OVERLAP_MEASURES:
             raise InputError(f"overlap_measure must be 'smaller' or 'union', not {overlap_measure!r}.")
-        self.classes, self.overlap, self.floor = list(classes), float(overlap), float(floor)
+        self.classes = list(classes)
+        self.overlap = float(overlap)
+        self.floor = float(floor)
         self.overlap_measure, self.longest, self.trained_side = overlap_measure, longest, trained_side
         self.template_height = 0.0  # pixels, of the object in its flattest template
         self.default_min_height = 0.0  # from which every class is searched where `min_height` is None
@@ -74,10 +90,8 @@ class BaseDetector(Predictor):
 
     def set_frame(self, trained_side: int) -> None:
         """Make the sizes that are searched follow the frame, for a model whose training photos were this long."""
-        self.longest, self.trained_side = (
-            max(USUAL_SIDE, trained_side),
-            trained_side if trained_side > USUAL_SIDE else 0,
-        )
+        self.longest = max(USUAL_SIDE, trained_side)
+        self.trained_side = trained_side if trained_side > USUAL_SIDE else 0
 
     def set_heights(self, min_height: float | None, max_height: float | None) -> None:
         """Look for objects of these heights, in pixels."""
@@ -109,7 +123,8 @@ class BaseDetector(Predictor):
         if longest is not None:
             self.longest = longest
         self.set_heights(least, most)
-        self.min_in_input_pixels, self.max_in_input_pixels = min_height is not None, max_height is not None
+        self.min_in_input_pixels = min_height is not None
+        self.max_in_input_pixels = max_height is not None
 
     def working_side(self, side: int) -> int:
         """The longest side at which an input with this longest side is searched."""
@@ -124,7 +139,10 @@ class BaseDetector(Predictor):
     def height_range(self, side: int, input_side: int) -> HeightRange:
         """For an image that has been shrunk from `input_side` to `side`."""
         share = min(1.0, side / self.trained_side) if self.trained_side > 0 else 1.0
-        min_height, max_height, least, most = self.min_height, self.max_height, 0.0, float("inf")
+        min_height = self.min_height
+        max_height = self.max_height
+        least = 0.0
+        most = float("inf")
         if min_height is not None and self.min_in_input_pixels:
             least = max(min_height * side / input_side, self.template_height / 8)
         elif min_height is not None:  # beyond a threefold enlargement, a window holds nothing but blur

@@ -1,5 +1,6 @@
 """What a detector needs to know about its features."""
 
+import math
 from typing import Protocol, cast
 
 import torch
@@ -56,7 +57,7 @@ def as_feature_map(module: object) -> FeatureMap:
 @torch.no_grad()
 def border_cells(features: FeatureMap, device: torch.device | str = "cpu") -> int:
     """How many cells the map leaves out along an axis, on both sides together. A blank image tells."""
-    cells = 2 * (features.padding // features.stride) + 4
+    cells = 2 * math.ceil(features.padding / features.stride) + 4
     side = cells * features.stride
     shape = features(torch.zeros(1, 3, side, side, dtype=torch.uint8, device=device)).shape
     if len(shape) != 4 or shape[1] != features.channels or not 4 <= shape[2] == shape[3] <= cells:

@@ -29,7 +29,8 @@ def iou_and_iomin(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     widths = (a[2].minimum(b[2]) - a[0].maximum(b[0])).clamp_(min=0.0)
     heights = (a[3].minimum(b[3]) - a[1].maximum(b[1])).clamp_(min=0.0)
     intersection = widths * heights
-    area_a, area_b = (a[2] - a[0]) * (a[3] - a[1]), (b[2] - b[0]) * (b[3] - b[1])
+    area_a = (a[2] - a[0]) * (a[3] - a[1])
+    area_b = (b[2] - b[0]) * (b[3] - b[1])
     union = area_a + area_b - intersection
     return intersection / union.clamp_(min=1e-9), intersection / area_a.minimum(area_b).clamp_(min=1e-9)
 

@@ -103,7 +103,8 @@ def to_input(pyramid: Pyramid, levels: Tensor, corners: Tensor, boxes: Tensor) -
 
 def crop_and_resize(image: Tensor, box: Tensor, target: Tensor, height: int, width: int) -> Tensor:
     """A `[C, height, width]` window of an image, scaled alike both ways so that `box` falls on `target`."""
-    size, target_size = (box[2:] - box[:2]).tolist(), (target[2:] - target[:2]).tolist()
+    size = (box[2:] - box[:2]).tolist()
+    target_size = (target[2:] - target[:2]).tolist()
     height_weight = target_size[1] / (target_size[0] + target_size[1])  # the longer side is the surer guide to the size
     zoom = (size[1] / target_size[1]) ** height_weight * (size[0] / target_size[0]) ** (1 - height_weight)
     left, top = ((box[:2] + box[2:] - zoom * (target[:2] + target[2:])) / 2).round().long().tolist()

@@ -28,9 +28,23 @@ def _create(name: str, size: int, pretrained: bool) -> Any:
 
 
 class Backbone(nn.Module):
-    """Images to the pooled features of timm's network `name`, of unit length. Each is stretched to `size` × `size`.
+    """The pooled features of a frozen network from timm, at unit length.
 
     Its weights are random until they are loaded: `pretrained_backbone` makes a trained one.
+
+    Args:
+        name: timm's name for the network.
+        size: each image is stretched to `size` × `size` pixels.
+
+    Shape:
+        Images of any sizes to `[N, D]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import features
+        >>> images = torch.randint(256, (2, 3, 64, 64), dtype=torch.uint8)
+        >>> features.Backbone("test_vit", size=64)(images).norm(dim=1).round()
+        tensor([1., 1.])
     """
 
     mean: Tensor
@@ -54,7 +68,25 @@ class Backbone(nn.Module):
 
 
 def pretrained_backbone(name: str, size: int = 224) -> Backbone:
-    """With timm's weights, which it downloads once."""
+    """A `Backbone` with timm's weights, which are downloaded once.
+
+    Args:
+        name: timm's name for the network, with or without a tag for its weights.
+        size: each image is stretched to `size` × `size` pixels.
+
+    Shape:
+        Images of any sizes to `[N, D]`.
+
+    Example:
+        >>> import visrec_torch
+        >>> from visrec_torch import features
+        >>> network = features.pretrained_backbone("vit_small_patch14_dinov2")  # doctest: +SKIP
+        >>> try:
+        ...     features.pretrained_backbone("resnet_18")
+        ... except visrec_torch.InputError as error:
+        ...     print(str(error).split(".")[0])
+        timm has no model 'resnet_18'
+    """
     backbone = Backbone(name, size)
     try:
         backbone.network.load_state_dict(_create(name, size, True).state_dict())

@@ -24,11 +24,13 @@ class FeatureCache:
     """
 
     def __init__(self, key: bytes, device: torch.device) -> None:
-        digest, package = hashlib.sha256(key + f"{torch.__version__} {device.type}".encode()), Path(__file__).parents[1]
+        digest = hashlib.sha256(key + f"{torch.__version__} {device.type}".encode())
+        package = Path(__file__).parents[1]
         for pattern in ("features/*.py", "data/depth.py", "data/images.py", "_utils/tensors.py"):
             for source in sorted(package.glob(pattern)):
                 digest.update(source.read_bytes())
-        self.folder, self.device = cache_folder() / "features" / digest.hexdigest()[:24], device
+        self.folder = cache_folder() / "features" / digest.hexdigest()[:24]
+        self.device = device
         with suppress(OSError):
             self.folder.mkdir(parents=True, exist_ok=True)
 

@@ -84,5 +84,5 @@ class Corruption:
 
 
 def corrupted_copies(names: Sequence[str]) -> list[Corruption]:
-    """A recipe's `copies`. Each has a seed of its own."""
+    """An experiment's `copies`. Each has a seed of its own."""
     return [Corruption.named(name, seed=number) for number, name in enumerate(names)]

@@ -17,23 +17,34 @@ def normalise_sift(histograms: Tensor, root: bool, floor: float) -> Tensor:
 
     A histogram that is shorter than `floor` is mostly noise, and fades toward zero.
     """
-    length = torch.linalg.vector_norm(histograms, 2, -1, True)
-    clipped, strength = histograms.clamp_(max=0.2 * length), (length / floor).clamp(max=1.0)
+    length = torch.linalg.vector_norm(histograms, 2, -1, True)  # of which Lowe lets an entry have 0.2
+    clipped = histograms.clamp_(max=0.2 * length)
+    strength = (length / floor).clamp(max=1.0)
     if root:
         return square_root(clipped.mul_(strength.square() / clipped.sum(-1, keepdim=True).clamp(min=1e-20)))
     return clipped.mul_(strength / torch.linalg.vector_norm(clipped, 2, -1, True).clamp(min=1e-20))
 
 
 class DenseSIFT(nn.Module):
-    """For each image, upright `descriptors` `[K, 128]` and `keypoints` `[K, 4]`: x, y, scale and a zero angle.
+    """Upright SIFT descriptors on a regular grid.
 
-    Every cell of the grid is pooled once and shared by the descriptors that overlap it, as in VLFeat. An image
-    that is smaller than a descriptor has none.
+    Every cell of the grid is pooled once and shared by the descriptors that overlap it, as in VLFeat.
 
     Args:
         step: pixels between neighbours.
-        size: a descriptor's side in pixels, rounded to four whole cells.
+        size: a descriptor's side in pixels, rounded to four whole cells. A smaller image has no descriptor.
         root: give RootSIFT.
+
+    Shape:
+        Images of any sizes to a dict for each: `descriptors` `[K, 128]`, and `keypoints` `[K, 4]` of x and y in input
+        pixels, the scale σ and a zero angle.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import features
+        >>> images = torch.randint(256, (2, 3, 64, 64), dtype=torch.uint8)
+        >>> features.DenseSIFT(step=8, size=16)(images)[0]["descriptors"].shape
+        torch.Size([49, 128])
     """
 
     window: Tensor
@@ -42,7 +53,10 @@ class DenseSIFT(nn.Module):
         super().__init__()
         if not (step >= 1 and step == int(step) and size >= 4):
             raise InputError(f"Dense SIFT needs a whole step from 1 and a size from 4, not {step} and {size}.")
-        self.step, self.size, self.root, self.cell = int(step), size, root, round(size / 4)
+        self.step = int(step)
+        self.size = size
+        self.root = root
+        self.cell = round(size / 4)
         self.lattice = math.gcd(self.step, self.cell)
         falloff = (-(torch.arange(4, device="cpu") - 1.5).square() / 8).exp()
         self.register_buffer("window", (falloff[:, None] * falloff).flatten().repeat_interleave(8), persistent=False)
@@ -65,7 +79,7 @@ class DenseSIFT(nn.Module):
         return normalise_sift(windows.permute(0, 1, 2, 4, 5, 3).flatten(3) * self.window, self.root, 4.0)
 
     def forward(self, images: Images) -> list[dict[str, Tensor]]:
-        found: list[dict[str, Tensor]] = []
+        described: list[dict[str, Tensor]] = []
         for batch in batches(images, 150_000):
             grid = self.grid(grey(batch))
             ys, xs = [
@@ -74,5 +88,5 @@ class DenseSIFT(nn.Module):
             places = torch.cartesian_prod(ys, xs).flip(1)
             keypoints = F.pad(F.pad(places, [0, 1], value=self.cell / 3), [0, 1])
             for descriptors in grid.flatten(1, 2).unbind():
-                found.append({"keypoints": keypoints.clone(), "descriptors": descriptors})
-        return found
+                described.append({"keypoints": keypoints.clone(), "descriptors": descriptors})
+        return described

@@ -31,7 +31,24 @@ def orientations(space: ScaleSpace, regions: Regions, several: bool) -> tuple[Te
 
 
 class SIFTDescriptor(nn.Module):
-    """128 values: 4 × 4 cells of `cell` σ, row by row, each with 8 directions. `root` gives RootSIFT."""
+    """Lowe's (2004) descriptor: 4 × 4 cells, row by row, each a histogram of 8 gradient directions.
+
+    Args:
+        root: give RootSIFT.
+        cell: a cell's side, in units of the keypoint's σ.
+
+    Shape:
+        It is a `descriptor` for `LocalFeatures`, from a scale space and K regions to `[K, 128]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import features
+        >>> image = torch.zeros(3, 65, 65, dtype=torch.uint8)
+        >>> image[:, 28:37, 28:37] = 255
+        >>> local = features.LocalFeatures(features.DifferenceOfGaussians(), features.SIFTDescriptor(root=True))
+        >>> local([image])[0]["descriptors"][0].shape
+        torch.Size([128])
+    """
 
     pooling: Tensor
 
@@ -48,10 +65,23 @@ class SIFTDescriptor(nn.Module):
 
 
 class Jet(nn.Module):
-    """Schmid and Mohr's nine rotation invariants of the derivatives up to the third order.
+    """Schmid and Mohr's local jet: nine rotation invariants of the derivatives up to the third order.
 
-    Each is taken to the root of its degree, so that all grow alike with contrast. Derivatives are Gaussians of
-    `width` σ on top of the region's own blur, and are scale-normalised.
+    Each is taken to the root of its degree, so that all grow alike with contrast. The derivatives are scale-normalised.
+
+    Args:
+        width: of the Gaussian derivative filters, in units of the keypoint's σ, on top of the region's own blur.
+
+    Shape:
+        It is a `descriptor` for `LocalFeatures`, from a scale space and K regions to `[K, 9]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import features
+        >>> image = torch.zeros(3, 65, 65, dtype=torch.uint8)
+        >>> image[:, 28:37, 28:37] = 255
+        >>> features.LocalFeatures(features.DifferenceOfGaussians(), features.Jet())([image])[0]["descriptors"][0].shape
+        torch.Size([9])
     """
 
     filters: Tensor
@@ -70,7 +100,8 @@ class Jet(nn.Module):
         jet = sample_patches(space, regions, 17, self.width / 2).flatten(1) @ self.filters
         level, x, y, xx, xy, yy, xxx, xxy, xyy, yyy = jet.unbind(1)
         # The third derivative twice along the gradient, and the Laplacian's gradient: both are vectors.
-        u, v = xxx * x * x + 2 * xxy * x * y + xyy * y * y, xxy * x * x + 2 * xyy * x * y + yyy * y * y
+        u = xxx * x * x + 2 * xxy * x * y + xyy * y * y
+        v = xxy * x * x + 2 * xyy * x * y + yyy * y * y
         energy, p, q = x * x + y * y, xxx + xyy, xxy + yyy
         along, across = u * x + v * y, v * x - u * y
         second = [energy, xx * x * x + 2 * xy * x * y + yy * y * y, xx + yy, xx * xx + 2 * xy * xy + yy * yy]

@@ -13,12 +13,25 @@ KINDS = ("counts", "containment", "thirds", "same_scale", "same_orientation", "a
 
 
 class WeakCounts(nn.Module):
-    """`Codebook` to counts of one kind.
+    """Counts of visual words, or of pairs of them in some geometric relation (Csurka et al.).
 
-    "counts" has one for each word. "containment" counts the other keypoints within 3σ of that word's, and "thirds"
-    its own in each third of the height and the width that the image's keypoints span. The other kinds count the
-    keypoints of two words, for the `pairs` `[2, P]` alone: in the same half-octave, in the same eighth of a turn,
-    or with the first in an earlier eighth of the height or of the width.
+    Args:
+        kind: "counts" has one for each word. "containment" counts the other keypoints within 3σ of that word's, and
+            "thirds" its own in each third of the height and the width that the image's keypoints span. The others count
+            pairs of keypoints: "same_scale" in one half-octave, "same_orientation" in one eighth of a turn, and "above"
+            and "left_of" with the first in an earlier eighth of the height or of the width.
+        size: the number of words.
+        pairs: `[2, P]`, the pairs of words to count, for the kinds that count pairs.
+
+    Shape:
+        What a `Codebook` gives, `[N, K, 5]`, to `[N, size]`, to `[N, 6 × size]` for "thirds", or to `[N, P]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import features
+        >>> words = torch.tensor([[[0, 5, 10, 2, 0], [1, 5, 50, 2, 0.0]]])  # word 0 lies above word 1
+        >>> features.WeakCounts("above", 2, torch.tensor([[0, 1], [1, 0]]))(words)
+        tensor([[1., 0.]])
     """
 
     pairs: Tensor

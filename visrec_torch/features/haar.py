@@ -13,7 +13,8 @@ def wavelets(blocks: Tensor) -> Tensor:
     """Vertical, horizontal and diagonal responses `[N, 3, H-3, W-3]` of 4 × 4 blocks, in the strongest channel."""
     quarters = blocks[..., 1:] + blocks[..., :-1]
     quarters = quarters[:, :, 1:] + quarters[:, :, :-1]
-    apart, together = quarters[..., 2:] - quarters[..., :-2], quarters[..., 2:] + quarters[..., :-2]
+    apart = quarters[..., 2:] - quarters[..., :-2]
+    together = quarters[..., 2:] + quarters[..., :-2]
     responses = [
         apart[:, :, 2:] + apart[:, :, :-2],
         together[:, :, 2:] - together[:, :, :-2],
@@ -23,11 +24,24 @@ def wavelets(blocks: Tensor) -> Tensor:
 
 
 class Haar(nn.Module):
-    """Images of one size to `[N, 15, H / cell - 3, W / cell - 3]`.
+    """Haar wavelet responses (Papageorgiou and Poggio 2000), as a `detection.FeatureMap`.
 
-    A cell has the three wavelets of support 4·cell, and four of each of support 2·cell: both step by a quarter of
-    their support. Cell i is centred on pixel (i + 2)·cell. A value is the root of a response over the mean response
-    of the cells around it. The paper divides by the mean over each window, which no two windows could share.
+    A cell has the three wavelets of support 4·cell, and four of each of support 2·cell: both step by a quarter of their
+    support. A value is the root of a response over the mean response of the cells around it. The paper divides by the
+    mean over each window, which no two windows could share.
+
+    Args:
+        cell: the stride, an even number of pixels.
+
+    Shape:
+        Images of one size to `[N, 15, H / cell − 3, W / cell − 3]`. Cell i is centred on pixel (i + 2)·cell.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import features
+        >>> images = torch.randint(256, (2, 3, 64, 64), dtype=torch.uint8)
+        >>> features.Haar(cell=4)(images).shape
+        torch.Size([2, 15, 13, 13])
     """
 
     def __init__(self, cell: int = 4) -> None:
@@ -35,7 +49,7 @@ class Haar(nn.Module):
         if cell < 2 or cell % 2:
             raise InputError(f"A Haar cell is an even number of pixels, not {cell}.")
         self.cell, self.radius = cell, 2  # of the square of cells whose mean response is the divisor
-        self.stride, self.channels, self.padding = cell, 15, 3 * cell
+        self.stride, self.channels, self.padding = cell, 15, 7 * cell // 2
         self.mirrored_channels: list[int] | None = None  # the fine wavelets lie off the cell's centre
 
     def forward(self, images: Images) -> Tensor:

@@ -27,7 +27,21 @@ def grid_histograms(codes: Tensor, bins: int, grid: list[int]) -> Tensor:
 
 
 class ColourHistogram(nn.Module):
-    """The share of the pixels in each of `levels`³ RGB bins, for each cell of `grid` (rows, columns)."""
+    """The share of the pixels in each RGB bin.
+
+    Args:
+        levels: bins along each of red, green and blue.
+        grid: the rows and columns of regions, each of which has its own histogram.
+
+    Shape:
+        Images of any sizes to `[N, rows × columns × levels³]`, which sums to 1.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import features
+        >>> features.ColourHistogram(levels=2)(torch.zeros(1, 3, 8, 8, dtype=torch.uint8))
+        tensor([[1., 0., 0., 0., 0., 0., 0., 0.]])
+    """
 
     def __init__(self, levels: int = 8, grid: Sequence[int] = (1, 1)) -> None:
         super().__init__()
@@ -43,9 +57,23 @@ class ColourHistogram(nn.Module):
 
 
 class LBP(nn.Module):
-    """The shares of the 58 uniform local binary patterns, and of all others, for each cell of `grid`.
+    """Local binary patterns: the shares of the 58 uniform ones, and of all others together.
 
-    A pattern says which of the eight neighbours on a square of this radius are at least as bright as the centre.
+    A pattern says which of a pixel's eight neighbours are at least as bright as it is.
+
+    Args:
+        radius: of the square on which the neighbours lie, in pixels.
+        grid: the rows and columns of regions, each of which has its own histogram.
+
+    Shape:
+        Images of any sizes to `[N, rows × columns × 59]`, which sums to 1.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import features
+        >>> images = torch.randint(256, (2, 3, 64, 64), dtype=torch.uint8)
+        >>> features.LBP(grid=(2, 2))(images).shape
+        torch.Size([2, 236])
     """
 
     bin_of_pattern: Tensor
@@ -60,7 +88,8 @@ class LBP(nn.Module):
     def patterns(self, planes: Tensor, excess: int = 0, row_step: int = 1) -> Tensor:
         """The bin of each pixel in every `row_step`-th row of `[N, H, W]`. A neighbour must be `excess` brighter."""
         planes, r = planes.short(), self.radius  # whole levels, so that flat areas tie on any device
-        padded, centre = F.pad(planes, [r, r, r, r], "replicate"), planes[:, ::row_step] + (excess - 1)
+        padded = F.pad(planes, [r, r, r, r], "replicate")
+        centre = planes[:, ::row_step] + (excess - 1)
         codes = torch.zeros_like(centre)
         for bit, (y, x) in enumerate([(0, 0), (0, 1), (0, 2), (1, 2), (2, 2), (2, 1), (2, 0), (1, 0)]):
             neighbour = padded.narrow(1, y * r, planes.shape[1]).narrow(2, x * r, planes.shape[2])[:, ::row_step]

@@ -33,15 +33,20 @@ def strongest_gradient(batch: Tensor) -> tuple[Tensor, Tensor]:
 def cell_histograms(batch: Tensor, cell: int) -> Tensor:
     """`[N, rows, columns, 18]`. Each pixel votes for its four nearest cells."""
     count, half = batch.shape[0], cell // 2
-    rows, columns = (batch.shape[2] + half) // cell, (batch.shape[3] + half) // cell
+    rows = (batch.shape[2] + half) // cell
+    columns = (batch.shape[3] + half) // cell
     lengths, directions = strongest_gradient(batch)
     fit = [0, columns * cell - batch.shape[3], 0, rows * cell - batch.shape[2]]
     if fit != [0, 0, 0, 0]:
-        lengths, directions = F.pad(lengths, fit, "replicate"), F.pad(directions, fit, "replicate")
+        lengths = F.pad(lengths, fit, "replicate")
+        directions = F.pad(directions, fit, "replicate")
     # Moved by half a cell, each square of pixels votes for the same four cells.
-    border, xs = [half + 1] * 4, torch.arange((columns + 1) * cell, device=batch.device)
-    lengths, bins = F.pad(lengths, border), F.pad(directions, border).add_(xs // cell * 18.0).int().long()
-    votes, later = lengths.new_zeros(count, (rows + 1) * cell, (columns + 2) * 18), lengths * ((xs % cell + 0.5) / cell)
+    border = [half + 1] * 4
+    xs = torch.arange((columns + 1) * cell, device=batch.device)
+    lengths = F.pad(lengths, border)
+    bins = F.pad(directions, border).add_(xs // cell * 18.0).int().long()
+    votes = lengths.new_zeros(count, (rows + 1) * cell, (columns + 2) * 18)
+    later = lengths * ((xs % cell + 0.5) / cell)
     votes.scatter_add_(2, bins, lengths - later)
     votes[:, :, 18:].scatter_add_(2, bins, later)
     votes = votes[:, :, 18:-18]
@@ -58,18 +63,32 @@ def normalise_cells(signed: Tensor) -> Tensor:
     energy = energy[:, 1:] + energy[:, :-1]
     scales = (energy[:, :, 1:] + energy[:, :, :-1] + 1e-4).rsqrt()
     inner = torch.cat([signed[:, 1:-1, 1:-1], unsigned[:, 1:-1, 1:-1]], 3)
-    total, textures = torch.zeros_like(inner), torch.jit.annotate(list[Tensor], [])
+    total = torch.zeros_like(inner)
+    textures = torch.jit.annotate(list[Tensor], [])
     for scale in [scales[:, 1:, 1:], scales[:, :-1, 1:], scales[:, 1:, :-1], scales[:, :-1, :-1]]:
-        clipped = (inner * scale).clamp_(max=0.2)
+        clipped = (inner * scale).clamp_(max=0.2)  # the paper's truncation
         total.add_(clipped, alpha=0.5)
         textures.append(clipped[..., :18].sum(3))
-    return torch.cat([total, 0.2357 * torch.stack(textures, 3)], 3)
+    return torch.cat([total, 0.2357 * torch.stack(textures, 3)], 3)  # 1 / √18, for a sum of 18 directions
 
 
 class HOG(nn.Module):
-    """Images of one size to `[N, 31, rows, columns]`: 18 signed directions, 9 unsigned and 4 of texture.
+    """Histograms of oriented gradients in Felzenszwalb et al.'s (2010) form, as a `detection.FeatureMap`.
 
-    There are round(size / cell) cells a side, less the outermost two. `cell` is an even number of pixels.
+    The channels are 18 signed directions, 9 unsigned ones and 4 of gradient energy.
+
+    Args:
+        cell: a cell's side, an even number of pixels.
+
+    Shape:
+        Images of one size to `[N, 31, round(H / cell) − 2, round(W / cell) − 2]`. Cell i begins at pixel (i + 1)·cell.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import features
+        >>> images = torch.randint(256, (2, 3, 64, 64), dtype=torch.uint8)
+        >>> features.HOG(cell=8)(images).shape
+        torch.Size([2, 31, 6, 6])
     """
 
     def __init__(self, cell: int = 8) -> None:
@@ -96,10 +115,23 @@ class HOG(nn.Module):
 
 
 class TexturedHOG(HOG):
-    """`HOG` of the brightness, with 65 more channels for each cell, which tell objects from like-edged clutter.
+    """`HOG` of the brightness, with 65 channels of texture and colour that tell objects from like-edged clutter.
 
-    59 are the roots of its shares of local binary patterns (Wang, Han and Yan 2009). Four say how far its colour is
-    from that of its neighbours, and two are its hue. All are measured on every other row.
+    59 are the roots of a cell's shares of local binary patterns (Wang, Han and Yan 2009). Four say how far its colour
+    is from that of its neighbours, and two are its hue. All are measured on every other row.
+
+    Args:
+        cell: a cell's side, an even number of pixels.
+
+    Shape:
+        Images of one size to `[N, 96, rows, columns]`, on the cells of `HOG`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import features
+        >>> images = torch.randint(256, (2, 3, 64, 64), dtype=torch.uint8)
+        >>> features.TexturedHOG(cell=8)(images).shape
+        torch.Size([2, 96, 6, 6])
     """
 
     def __init__(self, cell: int = 8) -> None:
@@ -111,11 +143,16 @@ class TexturedHOG(HOG):
         batch = batch.short().expand(-1, 3, -1, -1)
         brightness = (batch[:, :1] + batch[:, 2:]).add_(batch[:, 1:2], alpha=2)  # four times over
         edges = normalise_cells(cell_histograms(brightness, self.cell))
-        count, rows, columns, cell = edges.shape[0], edges.shape[1] + 2, edges.shape[2] + 2, self.cell
+        count = edges.shape[0]
+        rows = edges.shape[1] + 2
+        columns = edges.shape[2] + 2
+        cell = self.cell
         fit = [0, columns * cell - batch.shape[3], 0, rows * cell - batch.shape[2]]
         if fit != [0, 0, 0, 0]:
-            batch, brightness = F.pad(batch, fit, "replicate"), F.pad(brightness, fit, "replicate")
+            batch = F.pad(batch, fit, "replicate")
+            brightness = F.pad(brightness, fit, "replicate")
 
+        # A neighbour must be about two grey levels brighter, so that noise in a flat area makes no pattern.
         bins = self.lbp.patterns(brightness[:, 0], 7, 2).add_(
             torch.arange(columns * cell, device=batch.device) // cell * 59
         )
@@ -126,9 +163,10 @@ class TexturedHOG(HOG):
 
         sums = batch[:, :, ::2].float().reshape(count, 3, rows, cell // 2, columns * cell).sum(3)
         colours = sums.unflatten(3, [columns, cell]).sum(4) / (255 * cell * cell / 2)
-        own = colours[:, :, 1:-1, 1:-1]
+        centres = colours[:, :, 1:-1, 1:-1]
         others = torch.stack(
             [colours[..., 1:-1, 2:], colours[..., 2:, 1:-1], colours[..., 2:, 2:], colours[..., 2:, :-2]], 4
         )
-        hue = torch.stack([own[:, 0] - own[:, 1], own[:, 2] - own.mean(1)], 3)
-        return torch.cat([edges, texture, 0.5 * (others - own[..., None]).abs().sum(1).sqrt(), 1.5 * hue], 3)
+        # The factors here and above weigh each kind of channel against HOG's, since an SVM penalises all weights alike.
+        hue = torch.stack([centres[:, 0] - centres[:, 1], centres[:, 2] - centres.mean(1)], 3)
+        return torch.cat([edges, texture, 0.5 * (others - centres[..., None]).abs().sum(1).sqrt(), 1.5 * hue], 3)

@@ -92,13 +92,23 @@ class EachImage(nn.Module):
 
 
 class Frame(EachImage):
-    """Crop, and then shrink whatever is larger than needed.
+    """Crop each image, and then shrink it if it is larger than needed.
 
     Args:
         crop: left, top, right and bottom, as fractions of the image. `None` keeps it whole.
         margin: how far to widen the crop on each side, as a fraction of its size, within the image.
         longest: the most pixels that a side keeps.
         square: stretch every image to `longest` pixels both ways, so that all of them batch.
+
+    Shape:
+        A list of images to a list, or `[N, 3, H, W]` to `[N, 3, h, w]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import features
+        >>> images = torch.randint(256, (2, 3, 64, 64), dtype=torch.uint8)
+        >>> features.Frame(crop=[0, 0, 1, 0.5], longest=32)(images).shape
+        torch.Size([2, 3, 16, 32])
     """
 
     def __init__(
@@ -134,18 +144,46 @@ class Frame(EachImage):
 
 
 class Mirror(EachImage):
-    """Swap left and right."""
+    """Swap left and right.
+
+    Shape:
+        A list of images to a list, or `[N, C, H, W]` to the same shape.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import features
+        >>> features.Mirror()(torch.tensor([[[[1, 2, 3]]]]))
+        tensor([[[[3, 2, 1]]]])
+    """
 
     def change(self, image: Tensor) -> Tensor:
         return image.flip(-1)
 
 
 class Resize(nn.Module):
-    """Images of any sizes to one `[N, 3, height, width]` tensor. `crop` is taken first, as `Frame` takes it."""
+    """Stretch images of any sizes to one size, with antialiasing.
+
+    Args:
+        height, width: in pixels.
+        crop: what to cut out first, as for `Frame`.
+
+    Shape:
+        Images to one `[N, 3, height, width]` tensor of their own dtype.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import features
+        >>> images = torch.randint(256, (2, 3, 64, 64), dtype=torch.uint8)
+        >>> features.Resize(20, 30)(images).shape
+        torch.Size([2, 3, 20, 30])
+    """
 
     def __init__(self, height: int, width: int, crop: list[float] | None = None) -> None:
         super().__init__()
-        self.height, self.width, self.crop, self.frame = height, width, crop, Frame(crop)
+        self.height = height
+        self.width = width
+        self.crop = crop
+        self.frame = Frame(crop)
 
     def forward(self, images: Images) -> Tensor:
         return torch.cat(

@@ -18,14 +18,27 @@ def _turn(shapes: Tensor, angles: Tensor) -> Tensor:
 
 
 class LocalFeatures(nn.Module):
-    """For each image, `keypoints` `[K, 4]` and `descriptors` `[K, D]`, strongest first.
-
-    A keypoint is x and y in input pixels, its scale σ, and its angle in radians from x to y.
+    """Keypoints from a detector, each with a descriptor.
 
     Args:
+        detector: `DifferenceOfGaussians` or `HarrisAffine`.
+        descriptor: `SIFTDescriptor` or `Jet`.
         upright: describe each keypoint once and unturned. Its angle is still given.
         upsample: look for the smallest blobs too, at about three times the cost.
         limit: the most places in an image. Zero keeps all.
+
+    Shape:
+        Images of any sizes to a dict for each, strongest first: `descriptors` `[K, D]`, and `keypoints` `[K, 4]` of x
+        and y in input pixels, the scale σ, and the angle in radians from x to y. (0, 0) is the first pixel's centre.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import features
+        >>> image = torch.zeros(3, 65, 65, dtype=torch.uint8)
+        >>> image[:, 28:37, 28:37] = 255
+        >>> local = features.LocalFeatures(features.HarrisAffine(), features.Jet(), upright=True, limit=1)
+        >>> local([image])[0]["keypoints"].shape
+        torch.Size([1, 4])
     """
 
     shapes_follow_content = True  # so torch.export need not try
@@ -50,7 +63,7 @@ class LocalFeatures(nn.Module):
         return image, torch.cat([places, angles[:, None]], 1), descriptors
 
     def forward(self, images: Images) -> list[dict[str, Tensor]]:
-        found: list[dict[str, Tensor]] = []
+        described: list[dict[str, Tensor]] = []
         stacks: list[Tensor] = []
         for stack in batches(images, 150_000):  # float32 must place a sample in all of a batch's rows
             stacks += stack.split(max(1, 4096 // stack.shape[2]))
@@ -71,17 +84,30 @@ class LocalFeatures(nn.Module):
             keypoints = torch.cat([part[1] for part in parts]).split(counts)
             descriptors = torch.cat([part[2] for part in parts]).split(counts)
             for number in range(len(counts)):
-                found.append({"keypoints": keypoints[number], "descriptors": descriptors[number]})
-        return found
+                described.append({"keypoints": keypoints[number], "descriptors": descriptors[number]})
+        return described
 
 
 class SIFT(LocalFeatures):
-    """Lowe's SIFT, with descriptors of unit length. Other arguments are those of `LocalFeatures`.
+    """Lowe's (2004) SIFT keypoints, with descriptors of unit length.
 
     Args:
         detector: "dog", "harris_affine" or a module.
         contrast: the named detector's threshold, if not its default.
         root: give RootSIFT.
+        upright, upsample, limit: as for `LocalFeatures`.
+
+    Shape:
+        Images of any sizes to a dict for each, strongest first: `descriptors` `[K, 128]`, and `keypoints` `[K, 4]` of x
+        and y in input pixels, the scale σ, and the angle in radians from x to y.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import features
+        >>> image = torch.zeros(3, 65, 65, dtype=torch.uint8)
+        >>> image[:, 28:37, 28:37] = 255
+        >>> features.SIFT()([image])[0]["keypoints"][0, :2].round()
+        tensor([32., 32.])
     """
 
     def __init__(

@@ -27,14 +27,24 @@ def matrix_root(matrices: Tensor, iterations: int = 7) -> Tensor:
 
 
 class SIFTMoments(nn.Module):
-    """For each region, the matrix root of its descriptors' second moments: 1,225 values.
+    """Second-order pooling of dense SIFT (Carreira et al. 2012), which needs no codebook.
 
-    RootSIFT is first cut to 48 values, the six smoothest cosine patterns over its cells, with a constant added so
-    that the mean is a moment too.
+    RootSIFT is first cut to 48 values, the six smoothest cosine patterns over its cells, with a constant added so that
+    the mean is a moment too. A region's feature is the upper triangle of the matrix root of their second moments.
 
     Args:
         step, size: as for `DenseSIFT`. An image must be large enough for a descriptor in each region.
-        grids: the rows and columns of regions, for each level of a pyramid. Each divides the last.
+        grids: the rows and columns of regions, for each level of a spatial pyramid. Each divides the last.
+
+    Shape:
+        Images of any sizes to `[N, regions × 1225]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import features
+        >>> images = torch.randint(256, (2, 3, 64, 64), dtype=torch.uint8)
+        >>> features.SIFTMoments(grids=[[1, 1], [2, 2]])(images).shape
+        torch.Size([2, 6125])
     """
 
     projection: Tensor
@@ -43,8 +53,11 @@ class SIFTMoments(nn.Module):
 
     def __init__(self, step: int = 4, size: int = 16, grids: Sequence[Sequence[int]] = ((1, 1),)) -> None:
         super().__init__()
-        self.step, self.size, self.grids = step, size, [as_grid(grid) for grid in grids]
-        self.sift, places = DenseSIFT(step, size, root=True), torch.arange(4, device="cpu")
+        self.step = step
+        self.size = size
+        self.grids = [as_grid(grid) for grid in grids]
+        self.sift = DenseSIFT(step, size, root=True)
+        places = torch.arange(4, device="cpu")
         waves = F.normalize((places[:, None] * (places + 0.5) * math.pi / 4).cos())
         patterns = torch.stack([torch.outer(waves[i], waves[j]).flatten() for i in range(3) for j in range(3 - i)])
         projection = torch.kron(patterns, torch.eye(8, device="cpu"))
@@ -58,7 +71,9 @@ class SIFTMoments(nn.Module):
         down, across = self.grids[-1][0], self.grids[-1][1]
         for batch in batches(images, 20_000 * self.sift.lattice * self.sift.lattice):
             grid = self.sift.grid(grey(batch))
-            count, height, width = grid.shape[0], grid.shape[1] // down, grid.shape[2] // across
+            count = grid.shape[0]
+            height = grid.shape[1] // down
+            width = grid.shape[2] // across
             if height * width == 0:
                 raise ValueError("An image is too small for SIFTMoments. Put features.Resize before it.")
             values = inner_products(grid.flatten(0, 2), self.projection, self.offsets).unflatten(0, grid.shape[:3])

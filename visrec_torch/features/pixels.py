@@ -33,11 +33,21 @@ def equalise(values: Tensor, weights: Tensor) -> Tensor:
 
 
 class Thumbnail(nn.Module):
-    """Images to `[N, height × width]` grey values from −½ to ½, each the mean of the area that it covers.
+    """Grey values from −½ to ½, each the mean of the area that it covers.
 
     Args:
+        height, width: of the thumbnail, in pixels.
         equalised: flatten the histogram of the pixels that the mask keeps.
         masked: zero the corners outside an ellipse, where a face has hair and background.
+
+    Shape:
+        Images of any sizes to `[N, height × width]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import features
+        >>> features.Thumbnail(1, 2)(torch.zeros(1, 3, 8, 8, dtype=torch.uint8))
+        tensor([[-0.5000, -0.5000]])
     """
 
     mask: Tensor
@@ -60,19 +70,32 @@ class Thumbnail(nn.Module):
 
 
 class LocalLevels(nn.Module):
-    """Which grey levels each cell of a thumbnail holds, as the cell's means of cos ωv and sin ωv.
+    """Which grey levels v each cell of a thumbnail holds, as the cell's means of cos ωv and sin ωv.
 
-    A pixel can move these only so far, however wrong it is, which is what survives occlusion. The same terms
-    of a blurred thumbnail survive noise.
+    A pixel can move these only so far, however wrong it is, so they survive occlusion. Those of a blurred thumbnail
+    survive noise.
 
     Args:
-        sharp, blurred: the frequencies ω, in radians from black to white.
+        side: of the square thumbnail, in pixels.
+        cell: a cell's side, in the thumbnail's pixels.
+        sharp, blurred: the frequencies ω for each thumbnail, in radians from black to white.
+
+    Shape:
+        Images of any sizes to `[N, 2 × frequencies × (side / cell)²]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import features
+        >>> images = torch.randint(256, (2, 3, 64, 64), dtype=torch.uint8)
+        >>> features.LocalLevels(32, 8, sharp=[6], blurred=[3])(images).shape
+        torch.Size([2, 64])
     """
 
     def __init__(self, side: int, cell: int, sharp: Sequence[float], blurred: Sequence[float]) -> None:
         super().__init__()
         self.side, self.cell, self.thumbnail = side, cell, Thumbnail(side, side)
-        self.sharp, self.blurred = [float(omega) for omega in sharp], [float(omega) for omega in blurred]
+        self.sharp = [float(omega) for omega in sharp]
+        self.blurred = [float(omega) for omega in blurred]
 
     def forward(self, images: Images) -> Tensor:
         sharp = self.thumbnail(images).view(-1, 1, self.side, self.side)
@@ -82,14 +105,37 @@ class LocalLevels(nn.Module):
 
 
 class Vectors(nn.Module):
-    """Vectors `[N, D]` as they are."""
+    """The feature of data that is vectors already.
+
+    Shape:
+        `[N, D]`, or a list of `[D]`, to `[N, D]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import features
+        >>> features.Vectors()([torch.ones(3), torch.zeros(3)]).shape
+        torch.Size([2, 3])
+    """
 
     def forward(self, rows: Images) -> Tensor:
         return rows if isinstance(rows, Tensor) else torch.stack(rows)
 
 
 class Rescale(nn.Module):
-    """(x − low) × scale, as float32."""
+    """(x − low) × scale, as float32. `RangeLearner` makes one.
+
+    Args:
+        low, scale: `[D]`.
+
+    Shape:
+        `[N, D]` to `[N, D]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import features
+        >>> features.Rescale(torch.tensor([10.0]), torch.tensor([0.5]))(torch.tensor([[12.0]]))
+        tensor([[1.]])
+    """
 
     low: Tensor
     scale: Tensor
@@ -103,7 +149,18 @@ class Rescale(nn.Module):
 
 
 class RangeLearner:
-    """Scales each column to run from 0 to 1 on the training rows, as LIBSVM's guide advises."""
+    """Learns to scale each column from 0 to 1 on the training rows, as LIBSVM's guide advises.
+
+    Shape:
+        `fit` takes `Examples` of `[N, D]`, and gives a `Rescale`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import classifiers, features
+        >>> x = torch.tensor([[10.0], [30.0]])
+        >>> features.RangeLearner().fit(classifiers.Examples.of(x, torch.tensor([0, 1]))).module(x).tolist()
+        [[0.0], [1.0]]
+    """
 
     def fit(self, examples: Examples) -> Fitted:
         low, high = examples.tensor.aminmax(dim=0)

@@ -14,7 +14,8 @@ def _resize_axis(batch: Tensor, axis: int, new: int) -> Tensor:
     old = batch.shape[axis]
     if old == new:
         return batch
-    support, places = max(1.0, old / new), torch.arange(new, dtype=torch.float64, device=batch.device)[:, None]
+    support = max(1.0, old / new)
+    places = torch.arange(new, dtype=torch.float64, device=batch.device)[:, None]
     centres = (places + 0.5) * (old / new)
     taps = (centres - support + 0.5).floor().clamp(min=0) + torch.arange(math.ceil(2 * support), device=batch.device)
     weights = (1 - ((taps - centres + 0.5) * (1 / support)).abs()).clamp(min=0) * (taps < old)

@@ -62,16 +62,18 @@ def octave_of(atlas: Tensor, place: list[int]) -> Tensor:
     return atlas.narrow(2, place[0], place[2]).narrow(3, place[1], place[3])
 
 
-def neighbourhoods(space: ScaleSpace, found: Tensor, reach: int = 1) -> Tensor:
-    """Differences of Gaussians `[3, side, side, K]`, within `reach` pixels and one level of some samples.
+def neighbourhoods(space: ScaleSpace, samples: Tensor, radius: int = 1) -> Tensor:
+    """Differences of Gaussians `[3, side, side, K]`, within `radius` pixels and one level of some samples.
 
-    A sample is a row of `found`: octave, image, level, y and x.
+    A sample is a row of `samples`: octave, image, level, y and x.
     """
-    atlas, device = space.atlas, found.device
+    atlas, device = space.atlas, samples.device
     levels, images, rows = atlas.stride(0), atlas.stride(1), atlas.stride(2)
     corners = torch.tensor([place[0] * rows + place[1] for place in space.octaves], device=device)
-    centres = corners[found[:, 0]] + found[:, 1] * images + found[:, 2] * levels + found[:, 3] * rows + found[:, 4]
-    steps = torch.arange(-reach, reach + 1, device=device)
+    centres = (
+        corners[samples[:, 0]] + samples[:, 1] * images + samples[:, 2] * levels + samples[:, 3] * rows + samples[:, 4]
+    )
+    steps = torch.arange(-radius, radius + 1, device=device)
     around = torch.arange(-1, 3, device=device)[:, None, None] * levels + steps[:, None] * rows + steps
     places = around[..., None] + centres
     return atlas.view(-1).index_select(0, places.flatten()).view_as(places).diff(dim=0)

@@ -12,7 +12,22 @@ from visrec_torch.solvers.kmeans import kmeans
 
 
 class Sets(nn.Module):
-    """Keypoints to `[N, size, D + 1]`: the first `size` descriptors, transformed, each with a 1, and then zeros."""
+    """Each image's descriptors as one padded tensor, for `kernels.Wallraven`. `SetLearner` makes one.
+
+    Args:
+        size: how many of an image's first descriptors to keep.
+        mean: `[D]`, which is subtracted from each.
+        transform: `[D, D]`, by which each is then multiplied.
+
+    Shape:
+        What `LocalFeatures` gives, to `[N, size, D + 1]`. A member ends in a 1, and padding is all zeros.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import features
+        >>> features.Sets(2, torch.zeros(1), torch.eye(1))([{"descriptors": torch.tensor([[5.0]])}]).tolist()
+        [[[5.0, 1.0], [0.0, 0.0]]]
+    """
 
     mean: Tensor
     transform: Tensor
@@ -22,18 +37,35 @@ class Sets(nn.Module):
         self.size = size
         hold(self, mean=mean, transform=transform)
 
-    def forward(self, found: Described) -> Tensor:
+    def forward(self, described: Described) -> Tensor:
         sets: list[Tensor] = []
-        for one in found:
-            members = F.pad((one["descriptors"][: self.size] - self.mean) @ self.transform, [0, 1], value=1.0)
+        for image in described:
+            members = F.pad((image["descriptors"][: self.size] - self.mean) @ self.transform, [0, 1], value=1.0)
             sets.append(F.pad(members, [0, 0, 0, self.size - members.shape[0]]))
         return torch.stack(sets)
 
 
 class SetGaussians(nn.Module):
-    """Keypoints to `[N, 1 + rank, M]`: each set's mean and its longest axes in an RBF kernel's feature space.
+    """Each image's descriptors as a Gaussian in an RBF kernel's feature space, for `kernels.Kondor`.
 
-    That space is one Nyström map on M landmarks, scaled so that the covariance's regulariser is the identity.
+    That space is one Nyström map, scaled so that the covariance's regulariser is the identity. `SetLearner` makes one.
+
+    Args:
+        sets: chooses and scales the descriptors.
+        landmarks: `[M, D]`, of the Nyström map.
+        projection: `[M, M]`, from the kernel's values at the landmarks into that space.
+        rank: how many of the longest axes to keep.
+
+    Shape:
+        What `LocalFeatures` gives, to `[N, 1 + rank, M]`: the mean, and then the axes.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import features
+        >>> sets = features.Sets(10, torch.zeros(3), torch.eye(3))
+        >>> gaussians = features.SetGaussians(sets, torch.randn(8, 3), torch.eye(8), rank=2)
+        >>> gaussians([{"descriptors": torch.randn(10, 3)}]).shape
+        torch.Size([1, 3, 8])
     """
 
     landmarks: Tensor
@@ -44,10 +76,10 @@ class SetGaussians(nn.Module):
         self.sets, self.rank, self.minor = sets, rank, RBF()
         hold(self, landmarks=landmarks, projection=projection)
 
-    def forward(self, found: Described) -> Tensor:
+    def forward(self, described: Described) -> Tensor:
         gaussians: list[Tensor] = []
-        for start in range(0, len(found), 64):
-            sets = self.sets(found[start : start + 64])
+        for start in range(0, len(described), 64):
+            sets = self.sets(described[start : start + 64])
             mapped = self.minor(self.landmarks, sets[..., :-1].flatten(0, 1)).T @ self.projection
             shares = sets[..., -1:] / sets[..., -1:].sum(1, keepdim=True).clamp(min=1.0)
             mapped = mapped.unflatten(0, sets.shape[:2])
@@ -60,13 +92,26 @@ class SetGaussians(nn.Module):
 
 
 class SetLearner:
-    """Scales descriptors so that the minor kernel is exp(−‖a − b‖²), and gives `Sets` or `SetGaussians`.
+    """Learns to scale descriptors so that the minor kernel between two of them is exp(−‖a − b‖²).
 
     Args:
+        size: how many of an image's first descriptors to keep.
         sharpness: the mean squared distance between two descriptors, once scaled.
         whiten: even out the descriptors' variance in all directions first.
         rank: axes of each Gaussian. `None` gives the sets themselves.
-        landmarks, eta: the size of the Nyström map, and the regulariser η as a share of the variance there.
+        landmarks: the size of the Nyström map.
+        eta: the regulariser η, as a share of the variance in that map.
+
+    Shape:
+        `fit` takes `Examples` of what `LocalFeatures` gives, and gives `Sets` or, with a `rank`, `SetGaussians`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import classifiers, features
+        >>> described = features.DenseSIFT(step=8)(torch.randint(256, (2, 3, 64, 64), dtype=torch.uint8))
+        >>> examples = classifiers.Examples.of(described, torch.tensor([0, 1]))
+        >>> features.SetLearner(size=30).fit(examples).module(described).shape
+        torch.Size([2, 30, 129])
     """
 
     def __init__(

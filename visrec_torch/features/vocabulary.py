@@ -1,4 +1,4 @@
-"""Visual words: learning them, and describing an image's keypoints with them."""
+"""A codebook of visual words: learning it, and describing an image's keypoints with them."""
 
 import torch
 from torch import Tensor, nn
@@ -12,17 +12,31 @@ from visrec_torch.solvers.kmeans import kmeans, nearest
 Described = list[dict[str, Tensor]]  # each image's keypoints and descriptors
 
 
-def nearest_words(found: Described, centres: Tensor) -> list[Tensor]:
+def nearest_words(described: Described, centres: Tensor) -> list[Tensor]:
     """The nearest word to each descriptor."""
     words: list[Tensor] = []
-    for start in range(0, len(found), 32):
-        parts = [one["descriptors"] for one in found[start : start + 32]]
+    for start in range(0, len(described), 32):
+        parts = [image["descriptors"] for image in described[start : start + 32]]
         words += list(nearest(torch.cat(parts), centres).split([part.shape[0] for part in parts]))
     return words
 
 
 class Codebook(nn.Module):
-    """Keypoints to `[N, most keypoints, 5]`: word, x, y, scale and angle. Padding has the word −1."""
+    """Assigns each keypoint to its nearest visual word. `VocabularyLearner` makes one.
+
+    Args:
+        centres: `[words, D]`.
+
+    Shape:
+        What `LocalFeatures` gives, to `[N, most keypoints, 5]`: word, x, y, scale and angle. Padding has the word −1.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import features
+        >>> described = [{"descriptors": torch.tensor([[0.9]]), "keypoints": torch.tensor([[4.0, 5, 2, 0]])}]
+        >>> features.Codebook(torch.tensor([[0.0], [1.0]]))(described).tolist()
+        [[[1.0, 4.0, 5.0, 2.0, 0.0]]]
+    """
 
     centres: Tensor
 
@@ -30,9 +44,9 @@ class Codebook(nn.Module):
         super().__init__()
         hold(self, centres=centres)
 
-    def forward(self, found: Described) -> Tensor:
-        words = nearest_words(found, self.centres)
-        rows = [torch.cat([words[i][:, None].float(), found[i]["keypoints"]], 1) for i in range(len(found))]
+    def forward(self, described: Described) -> Tensor:
+        words = nearest_words(described, self.centres)
+        rows = [torch.cat([words[i][:, None].float(), described[i]["keypoints"]], 1) for i in range(len(described))]
         return pad_sequence(rows + [self.centres.new_zeros(1, 5)], True, -1.0)[:-1]  # noqa: RUF005  (TorchScript)
 
 
@@ -53,19 +67,32 @@ def count_words(words: Tensor, size: int, bins: Tensor, bin_count: int, weights:
 
 
 class Bag(nn.Module):
-    """Keypoints to the count of each word, or to a spatial pyramid of counts (Lazebnik et al. 2006).
+    """A bag of visual words: the count of each, or a spatial pyramid of counts (Lazebnik et al. 2006).
 
-    With `levels`, grids of 1 to 2^levels cells a side cover the box around the keypoints. Finer ones weigh more.
+    Args:
+        words: the codebook.
+        levels: grids of 1 to 2^levels cells a side cover the box around the keypoints. Finer ones weigh more.
+
+    Shape:
+        What `LocalFeatures` gives, to `[N, words × cells of all grids]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import features
+        >>> described = [{"descriptors": torch.tensor([[0.1], [0.9], [0.8]]), "keypoints": torch.zeros(3, 4)}]
+        >>> features.Bag(features.Codebook(torch.tensor([[0.0], [1.0]])))(described)
+        tensor([[1., 2.]])
     """
 
     def __init__(self, words: Codebook, levels: int = 0) -> None:
         super().__init__()
         self.words, self.levels = words, levels
 
-    def forward(self, found: Described) -> Tensor:
+    def forward(self, described: Described) -> Tensor:
         bags: list[Tensor] = []
-        for start in range(0, len(found), 64):
-            words, counts = self.words(found[start : start + 64]), torch.jit.annotate(list[Tensor], [])
+        for start in range(0, len(described), 64):
+            words = self.words(described[start : start + 64])
+            counts = torch.jit.annotate(list[Tensor], [])
             for level in range(self.levels + 1):
                 side = 1 << level
                 cells = (relative_places(words) * side).floor()
@@ -79,15 +106,15 @@ class Bag(nn.Module):
 
 def sample_descriptors(examples: Examples, count: int) -> Tensor:
     """About `count` of the examples' descriptors. No image gives more than twice its share."""
-    found, generator = examples.values, examples.generator()
-    if isinstance(found, Tensor):
+    described, generator = examples.values, examples.generator()
+    if isinstance(described, Tensor):
         raise InputError("This learner needs keypoints, such as those of features.SIFT.")
     parts = []
-    for one in found:
-        chosen = torch.randperm(len(one["descriptors"]), generator=generator, device="cpu")[
-            : 2 * count // len(found) + 1
+    for image in described:
+        chosen = torch.randperm(len(image["descriptors"]), generator=generator, device="cpu")[
+            : 2 * count // len(described) + 1
         ]
-        parts.append(one["descriptors"][chosen])
+        parts.append(image["descriptors"][chosen])
     sample = torch.cat(parts)
     if len(sample) == 0:
         raise InputError("No training image has a keypoint. They may be blank or tiny: try experiment=classify.")
@@ -95,11 +122,23 @@ def sample_descriptors(examples: Examples, count: int) -> Tensor:
 
 
 class VocabularyLearner:
-    """Learns `k` words by k-means, on 100 descriptors for each.
+    """Learns a codebook by k-means, on 100 descriptors for each word.
 
     Args:
-        levels: of the `Bag` that it gives. `None` gives the `Codebook` themselves.
-        given: words learnt elsewhere, to use as they are.
+        k: the number of words.
+        levels: of the `Bag` that it gives. `None` gives the `Codebook` itself.
+        given: a codebook that was learnt elsewhere, to use as it is.
+
+    Shape:
+        `fit` takes `Examples` of what `LocalFeatures` gives.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import classifiers, features
+        >>> described = features.DenseSIFT(step=8)(torch.randint(256, (2, 3, 64, 64), dtype=torch.uint8))
+        >>> examples = classifiers.Examples.of(described, torch.tensor([0, 1]))
+        >>> features.VocabularyLearner(k=5).fit(examples).module(described).sum(1)
+        tensor([49., 49.])
     """
 
     def __init__(self, k: int = 1000, levels: int | None = 0, given: Codebook | None = None) -> None:

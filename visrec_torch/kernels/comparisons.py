@@ -1,5 +1,6 @@
 """`Kernel.compare` within one set of examples, prepared so that any block of it is cheap."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -129,7 +130,8 @@ class CentredProducts(Comparisons):
         return take(self.points, rows).to(self.dtype, copy=True).sub_(self.origin)
 
     def block(self, rows: Index, columns: Index) -> Tensor:
-        left, numbers = self.centred(rows), torch.arange(len(self), device=self.points.device)[columns]
+        left = self.centred(rows)
+        numbers = torch.arange(len(self), device=self.points.device)[columns]
         return torch.cat([inner_products(left, self.centred(part)) for part in numbers.split(512)], 1)
 
     def subset(self, rows: Tensor) -> Comparisons:
@@ -229,7 +231,7 @@ class Called(Comparisons):
         return replace(self, dtype=torch.float64)
 
     def largest(self) -> Tensor:
-        sample = slice(None, None, -(-len(self) // 32))
+        sample = slice(None, None, math.ceil(len(self) / 32))
         return self.block(sample, sample).abs().max()
 
     def tabulate(self) -> "Table":

@@ -31,11 +31,9 @@ def _harmonic_by_products(x: Tensor, z: Tensor) -> Tensor:
     both = torch.cat([x, z])
     high = max(1e-30, float(both.max()))
     low = max(1e-7 * high, float(both.masked_fill(both == 0, high).min()))
-    total, left, rungs = (
-        x.new_zeros(x.shape[0], z.shape[0]),
-        both.clone(),
-        math.ceil(math.log(high / low) / math.log(2.0)) + 2,
-    )
+    total = x.new_zeros(x.shape[0], z.shape[0])
+    left = both.clone()
+    rungs = math.ceil(math.log(high / low) / math.log(2.0)) + 2
     for rung in range(rungs):
         pole = low * (high / low) ** ((1 - math.cos(math.pi * rung / (rungs - 1))) / 4 + rung / (rungs - 1) / 2)
         term = left / (both + pole)
@@ -45,7 +43,20 @@ def _harmonic_by_products(x: Tensor, z: Tensor) -> Tensor:
 
 
 class ChiSquared(DistanceKernel):
-    """exp(−γ Σ (x − z)² / (x + z))"""
+    """The χ² kernel between histograms, exp(−γ Σ (x − z)² / (x + z)). No entry may be negative.
+
+    Args:
+        gamma: γ.
+
+    Shape:
+        x `[N, D]` and z `[M, D]` to `[N, M]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import kernels
+        >>> kernels.ChiSquared(gamma=1 / 3)(torch.tensor([[1.0, 2]]), torch.tensor([[3.0, 0]]))
+        tensor([[0.3679]])
+    """
 
     def compare(self, x: Tensor, z: Tensor) -> Tensor:
         if not exporting() and bool((x < 0).any() | (z < 0).any()):
@@ -58,7 +69,17 @@ class ChiSquared(DistanceKernel):
 
 
 class Intersection(Kernel):
-    """Σ min(x, z)"""
+    """The histogram intersection kernel, Σ min(x, z).
+
+    Shape:
+        x `[N, D]` and z `[M, D]` to `[N, M]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import kernels
+        >>> kernels.Intersection()(torch.tensor([[1.0, 2]]), torch.tensor([[3.0, 0]]))
+        tensor([[1.]])
+    """
 
     def compare(self, x: Tensor, z: Tensor) -> Tensor:
         return _sum_over_bins(x, z, False)

@@ -22,21 +22,35 @@ def _mean_similarity(distances: Tensor, sets: Tensor) -> Tensor:
 
 
 class Wallraven(DistanceKernel):
-    """The mean of exp(−‖a − b‖²) over each member a and its best match b, both ways round. Takes `features.Sets`.
+    """Wallraven's match kernel between sets: the mean of exp(−‖a − b‖²) over each member a and its best match b.
 
-    It is not positive definite. An empty set is like another empty one, and like nothing else.
+    The mean is taken both ways round. It is not positive definite. An empty set is like another empty one, and like
+    nothing else.
+
+    Args:
+        gamma: the power to which the kernel is raised.
+
+    Shape:
+        What `features.Sets` gives, `[N, size, D + 1]` and `[M, size, D + 1]`, to `[N, M]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import kernels
+        >>> kernels.Wallraven()(torch.tensor([[[0.0, 1]]]), torch.tensor([[[1.0, 1]]]))
+        tensor([[0.3679]])
     """
 
     def compare(self, x: Tensor, z: Tensor) -> Tensor:
         side = max(1, int(math.sqrt(tile_rows(x, x.shape[1] * z.shape[1]))))
         others = [(part, _lift_members(part, False)) for part in z.split(side)]
         rows: list[Tensor] = []
-        for own in x.split(max(1, side * side // max(1, min(side, z.shape[0])))):
-            lifted, row = _lift_members(own, True), torch.jit.annotate(list[Tensor], [])
+        for tile in x.split(max(1, side * side // max(1, min(side, z.shape[0])))):
+            lifted = _lift_members(tile, True)
+            row = torch.jit.annotate(list[Tensor], [])
             for other, members in others:
-                distances = inner_products(lifted, members).view(own.shape[0], own.shape[1], -1, other.shape[1])
+                distances = inner_products(lifted, members).view(tile.shape[0], tile.shape[1], -1, other.shape[1])
                 back = _mean_similarity(distances.amin(1).permute(1, 2, 0), other).T
-                row.append((_mean_similarity(distances.amin(3), own) + back) / 2)
+                row.append((_mean_similarity(distances.amin(3), tile) + back) / 2)
             rows.append(torch.cat(row, 1))
         both_empty = (1 - x[:, :1, -1]) * (1 - z[:, 0, -1])
         return -(torch.cat(rows) + both_empty).clamp(min=1e-6).log()
@@ -47,25 +61,39 @@ def _half_log_determinant(factor: Tensor) -> Tensor:
 
 
 class Kondor(DistanceKernel):
-    """Kondor and Jebara's Bhattacharyya kernel between Gaussians. Takes `features.SetGaussians`.
+    """Kondor and Jebara's Bhattacharyya kernel between sets, each taken as a Gaussian.
 
-    With Σ = I + AᵀA, S = (Σ + Σ′)/2 and δ = μ − μ′, K = |Σ|^¼ |Σ′|^¼ |S|^−½ exp(−δᵀS⁻¹δ/8). By Woodbury's identity,
-    all of it comes from the inner products of δ and the two sets of axes.
+    With Σ = I + AᵀA, S = (Σ + Σ′)/2 and δ = μ − μ′, K = |Σ|^¼ |Σ′|^¼ |S|^−½ exp(−δᵀS⁻¹δ/8). By Woodbury's identity, all
+    of it comes from the inner products of δ and the two sets of axes.
+
+    Args:
+        gamma: the power to which the kernel is raised.
+
+    Shape:
+        What `features.SetGaussians` gives, `[N, 1 + rank, D]` and `[M, 1 + rank, D]`, to `[N, M]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import kernels
+        >>> kernels.Kondor()(torch.tensor([[[2.0, 2], [0, 0]]]), torch.zeros(1, 2, 2))
+        tensor([[0.3679]])
     """
 
     def compare(self, x: Tensor, z: Tensor) -> Tensor:
         x, z, dtype = x.double(), z.double(), x.dtype
         rank = x.shape[1] - 1
         identity = torch.eye(2 * rank, dtype=x.dtype, device=x.device)
-        own_x, own_z = x @ x.mT, z @ z.mT
+        gram_x, gram_z = x @ x.mT, z @ z.mT
         sizes = [
-            _half_log_determinant(torch.linalg.cholesky(own[:, 1:, 1:] + identity[:rank, :rank]))
-            for own in [own_x, own_z]
+            _half_log_determinant(torch.linalg.cholesky(gram[:, 1:, 1:] + identity[:rank, :rank]))
+            for gram in [gram_x, gram_z]
         ]
-        rows, count = torch.jit.annotate(list[Tensor], []), tile_rows(x, 16 * rank * rank * z.shape[0])
+        rows = torch.jit.annotate(list[Tensor], [])
+        count = tile_rows(x, 16 * rank * rank * z.shape[0])
         for start in range(0, x.shape[0], count):
             cross = torch.einsum("nid,mjd->nmij", x[start : start + count], z)
-            first, second = own_x[start : start + count, None].expand_as(cross), own_z.expand_as(cross)
+            first = gram_x[start : start + count, None].expand_as(cross)
+            second = gram_z.expand_as(cross)
             top = torch.cat([first[..., 1:, 1:], cross[..., 1:, 1:]], 3)
             inner = torch.cat([top, torch.cat([cross[..., 1:, 1:].mT, second[..., 1:, 1:]], 3)], 2)
             factor = torch.linalg.cholesky(identity + inner / 2)

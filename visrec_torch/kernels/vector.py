@@ -27,10 +27,22 @@ def squared_distances(x: Tensor, z: Tensor) -> Tensor:
 
 
 class Kernel(nn.Module):
-    """k(x, z) = profile(compare(x, z)).
+    """The base of kernels: k(x, z) = profile(compare(x, z)).
 
-    `compare` is the costly part. `profile` holds the settings that a search varies, so that all of them
-    share one table of comparisons. A kernel of your own may override either, or be any module of (x, z).
+    `compare` is the costly part. `profile` holds the settings that a search varies, so that all of them share one table
+    of comparisons. A kernel of your own may override either, or be any module of (x, z).
+
+    Shape:
+        x `[N, D]` and z `[M, D]` to `[N, M]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import kernels
+        >>> class Squared(kernels.Kernel):
+        ...     def profile(self, compared):
+        ...         return compared.square()
+        >>> Squared()(torch.tensor([[1.0, 2]]), torch.tensor([[3.0, 0]]))
+        tensor([[9.]])
     """
 
     def compare(self, x: Tensor, z: Tensor) -> Tensor:
@@ -45,22 +57,63 @@ class Kernel(nn.Module):
 
 
 class Linear(Kernel):
-    """x·z"""
+    """The linear kernel, x·z.
+
+    Shape:
+        x `[N, D]` and z `[M, D]` to `[N, M]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import kernels
+        >>> kernels.Linear()(torch.tensor([[1.0, 2]]), torch.tensor([[3.0, 0]]))
+        tensor([[3.]])
+    """
 
 
 class Polynomial(Kernel):
-    """(γ x·z + coef0)^degree"""
+    """The polynomial kernel, (γ x·z + coef0)^degree.
+
+    Args:
+        degree: a whole number.
+        gamma: γ.
+        coef0: the constant, which gives the lower degrees their weight.
+
+    Shape:
+        x `[N, D]` and z `[M, D]` to `[N, M]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import kernels
+        >>> kernels.Polynomial(degree=2)(torch.tensor([[1.0, 2]]), torch.tensor([[3.0, 0]]))
+        tensor([[16.]])
+    """
 
     def __init__(self, degree: int = 3, gamma: float = 1.0, coef0: float = 1.0) -> None:
         super().__init__()
-        self.degree, self.gamma, self.coef0 = int(degree), float(gamma), float(coef0)
+        self.degree = int(degree)
+        self.gamma = float(gamma)
+        self.coef0 = float(coef0)
 
     def profile(self, compared: Tensor) -> Tensor:
         return compared.mul_(self.gamma).add_(self.coef0).pow_(self.degree)
 
 
 class Sigmoid(Kernel):
-    """tanh(γ x·z + coef0), which is not positive definite."""
+    """The sigmoid kernel, tanh(γ x·z + coef0), which is not positive definite.
+
+    Args:
+        gamma: γ.
+        coef0: the constant.
+
+    Shape:
+        x `[N, D]` and z `[M, D]` to `[N, M]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import kernels
+        >>> kernels.Sigmoid(coef0=-2)(torch.tensor([[1.0, 2]]), torch.tensor([[3.0, 0]]))
+        tensor([[0.7616]])
+    """
 
     def __init__(self, gamma: float = 1.0, coef0: float = 0.0) -> None:
         super().__init__()
@@ -71,7 +124,23 @@ class Sigmoid(Kernel):
 
 
 class DistanceKernel(Kernel):
-    """exp(−γ d(x, z)), where a subclass's `compare` is the distance d."""
+    """The base of the kernels exp(−γ d(x, z)), where a subclass's `compare` is the distance d.
+
+    Args:
+        gamma: γ.
+
+    Shape:
+        x `[N, D]` and z `[M, D]` to `[N, M]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import kernels
+        >>> class Chebyshev(kernels.DistanceKernel):
+        ...     def compare(self, x, z):
+        ...         return (x[:, None] - z).abs().amax(2)
+        >>> Chebyshev(gamma=0.5)(torch.tensor([[1.0, 2]]), torch.tensor([[3.0, 0]]))
+        tensor([[0.3679]])
+    """
 
     def __init__(self, gamma: float = 1.0) -> None:
         super().__init__()
@@ -83,14 +152,40 @@ class DistanceKernel(Kernel):
 
 
 class RBF(DistanceKernel):
-    """exp(−γ ‖x − z‖²)"""
+    """The Gaussian kernel, exp(−γ ‖x − z‖²).
+
+    Args:
+        gamma: γ. One over the mean squared distance is a good start.
+
+    Shape:
+        x `[N, D]` and z `[M, D]` to `[N, M]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import kernels
+        >>> kernels.RBF(gamma=1 / 8)(torch.tensor([[1.0, 2]]), torch.tensor([[3.0, 0]]))
+        tensor([[0.3679]])
+    """
 
     def compare(self, x: Tensor, z: Tensor) -> Tensor:
         return squared_distances(x, z)
 
 
 class Laplacian(DistanceKernel):
-    """exp(−γ ‖x − z‖₁), which a few wild coordinates disturb less than they do the RBF."""
+    """The kernel exp(−γ ‖x − z‖₁), which a few wild coordinates disturb less than they do `RBF`.
+
+    Args:
+        gamma: γ.
+
+    Shape:
+        x `[N, D]` and z `[M, D]` to `[N, M]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import kernels
+        >>> kernels.Laplacian(gamma=1 / 4)(torch.tensor([[1.0, 2]]), torch.tensor([[3.0, 0]]))
+        tensor([[0.3679]])
+    """
 
     def compare(self, x: Tensor, z: Tensor) -> Tensor:
         return torch.cdist(x, z, p=1.0)

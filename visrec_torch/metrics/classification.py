@@ -10,7 +10,17 @@ from torchmetrics.functional.classification import multiclass_confusion_matrix
 
 
 class MeanRank(Metric):
-    """The mean place of the true class when classes are sorted by score, from 1. Ties share their places."""
+    """The mean place of the true class when classes are sorted by score, from 1. Ties share their places.
+
+    Shape:
+        `update` takes scores `[N, classes]` and labels `[N]`. `compute` gives a scalar.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import metrics
+        >>> float(metrics.MeanRank()(torch.tensor([[0.9, 0.1], [0.8, 0.2]]), torch.tensor([0, 1])))
+        1.5
+    """
 
     higher_is_better = False
     total: Tensor
@@ -22,8 +32,8 @@ class MeanRank(Metric):
         self.add_state("count", torch.zeros((), dtype=torch.int64), dist_reduce_fx="sum")
 
     def update(self, scores: Tensor, labels: Tensor) -> None:
-        own = scores.gather(1, labels[:, None])
-        self.total += (scores > own).sum() + ((scores == own).sum() + len(labels)) / 2
+        true_scores = scores.gather(1, labels[:, None])
+        self.total += (scores > true_scores).sum() + ((scores == true_scores).sum() + len(labels)) / 2
         self.count += len(labels)
 
     def compute(self) -> Tensor:
@@ -31,14 +41,45 @@ class MeanRank(Metric):
 
 
 def confusion(scores: Tensor, labels: Tensor) -> Tensor:
-    """Counts, with a row for each true class and a column for each answer."""
+    """The confusion matrix.
+
+    Args:
+        scores: `[N, classes]`, whose argmax is the answer.
+        labels: `[N]`, the true classes.
+
+    Returns:
+        Counts `[classes, classes]`, with a row for each true class and a column for each answer.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import metrics
+        >>> metrics.confusion(torch.tensor([[0.9, 0.1], [0.8, 0.2]]), torch.tensor([0, 1])).tolist()
+        [[1, 0], [1, 0]]
+    """
     return multiclass_confusion_matrix(scores.argmax(1), labels, scores.shape[1])
 
 
 def classification_metrics(
     scores: Tensor, labels: Tensor, classes: Sequence[str], method: str = ""
 ) -> dict[str, float]:
-    """Flat keys, such as `error/METHOD` and `class_error/METHOD/CLASS`."""
+    """A classifier's figures, as a run's `metrics.json` has them.
+
+    Args:
+        scores: `[N, classes]`, whose argmax is the answer.
+        labels: `[N]`, the true classes.
+        classes: their names.
+        method: a name to put in every key, as in `error/METHOD`.
+
+    Returns:
+        `accuracy`, `error`, their `balanced_` forms, `mean_rank` and `class_error/CLASS`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import metrics
+        >>> scores = torch.tensor([[0.9, 0.1], [0.8, 0.2]])
+        >>> metrics.classification_metrics(scores, torch.tensor([0, 1]), ["cat", "dog"])["class_error/dog"]
+        1.0
+    """
     counts, suffix = confusion(scores, labels), f"/{method}" if method else ""
     right, sizes = counts.diagonal().tolist(), counts.sum(1).tolist()
     recalls = [count / size for count, size in zip(right, sizes, strict=True) if size]

@@ -13,9 +13,25 @@ from visrec_torch.metrics.matching import match
 
 
 class AveragePrecision(Metric):
-    """One class's AP, by `rule`: "voc07" takes 11 points, and "voc" and "uiuc" take all.
+    """One class's average precision (AP), as a torchmetrics class.
 
-    `update` takes one image's detections, with `boxes` and `scores`, and its truth, with `boxes` and `difficult`.
+    Args:
+        rule: "voc" matches boxes at an IoU of 0.5 and sums over all points, and "voc07" over 11. "uiuc" matches them by
+            that set's own rule.
+        options: those of `torchmetrics.Metric`.
+
+    Shape:
+        `update` takes one image's detections, with `boxes` `[K, 4]` and `scores` `[K]`, and its truth, with `boxes` and
+        optionally `difficult`. Boxes are x1, y1, x2, y2. `compute` gives a scalar.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import metrics
+        >>> boxes = torch.tensor([[50.0, 50, 60, 60], [0, 0, 10, 10]])
+        >>> metric = metrics.AveragePrecision()
+        >>> metric.update({"boxes": boxes, "scores": torch.tensor([2.0, 1.0])}, {"boxes": boxes[1:]})
+        >>> float(metric.compute())
+        0.5
     """
 
     higher_is_better = True
@@ -68,7 +84,23 @@ class AveragePrecision(Metric):
 
 
 class DetectionRate(Metric):
-    """The share of objects that outscore all but `false_rate` of the windows with none."""
+    """The share of objects that are detected at a rate of false positives per window, as a torchmetrics class.
+
+    Args:
+        false_rate: the share of the background windows that may score above the threshold.
+        options: those of `torchmetrics.Metric`.
+
+    Shape:
+        `update` takes windows' scores `[N]`, and a boolean `[N]` that is true for objects. `compute` gives a scalar.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import metrics
+        >>> metric = metrics.DetectionRate(false_rate=0)
+        >>> metric.update(torch.tensor([3.0, 2.0, 1.0]), torch.tensor([True, False, True]))
+        >>> float(metric.compute())
+        0.5
+    """
 
     higher_is_better = True
     objects: list[Tensor]
@@ -85,7 +117,8 @@ class DetectionRate(Metric):
         self.background.append(scores[~is_object])
 
     def curve(self, false_rates: Tensor) -> Tensor:
-        objects, background = dim_zero_cat(self.objects), dim_zero_cat(self.background)
+        objects = dim_zero_cat(self.objects)
+        background = dim_zero_cat(self.background)
         allowed = (false_rates.double() * len(background) + 1e-9).long()
         background = torch.cat([background, background.new_full([1], -torch.inf)])
         thresholds = background.topk(int(allowed.max()) + 1).values[allowed]

@@ -11,11 +11,13 @@ def match(boxes: Tensor, truths: Tensor, difficult: Tensor, rule: str = "voc") -
     By VOC's rule a box needs an IoU of 0.5 with its best truth, and a second one there is false. By UIUC's, the
     errors of its centre and width, in quarters of the true size, must lie within the unit ball.
     """
-    outcomes, is_found = torch.zeros_like(boxes[:, 0], dtype=torch.int64), torch.zeros_like(difficult)
+    outcomes = torch.zeros_like(boxes[:, 0], dtype=torch.int64)
+    is_found = torch.zeros_like(difficult)
     if len(boxes) == 0 or len(truths) == 0:
         return outcomes, is_found
     if rule == "uiuc":
-        errors, sizes = boxes[:, None] - truths, (truths[:, 2:] - truths[:, :2]) / 4
+        errors = boxes[:, None] - truths
+        sizes = (truths[:, 2:] - truths[:, :2]) / 4
         apart = ((errors[..., :2] + errors[..., 2:]) / 2 / sizes).square().sum(2)
         quality, best = (1.5 - apart - ((errors[..., 2] - errors[..., 0]) / sizes[:, 0]).square()).max(1)
     else:

@@ -18,16 +18,19 @@ def results(result: DetectionResult) -> Iterator[Block]:
     metrics, model = result.metrics, result.model
     if names := [key.partition("/")[2] for key in metrics if key.startswith("detection_rate/")]:
         keys = {
-            "detection_rate": f"Found at {result.false_rate:.0e} false a window",
+            "detection_rate": f"Detection rate at {result.false_rate:.0e} FPPW",
             "detection_rate_occluded": "Lower 40% covered",
         }
         keys = {key: title for key, title in keys.items() if key in metrics}
-        saved = {result.kept: " (saved)" * (len(names) > 1)}
+        saved = {result.kept: " (saved)"} if len(names) > 1 else {}
         rows = [
             [name.replace("_", " ") + saved.get(name, ""), *(percent(metrics[f"{key}/{name}"]) for key in keys)]
             for name in names
         ]
-        note = f"Each object's own window, against {metrics['background_windows']:,} windows of background."
+        note = (
+            "The share of objects whose window is detected, at a threshold that allows so many false positives per "
+            f"window (FPPW) among {metrics['background_windows']:,} windows of background."
+        )
         yield Block("Windows", note, ["Method", *keys.values()], rows, printed=True)
     if precision := result.evaluation.precision:
         thresholds = dict(zip(model.classes, model.thresholds.tolist(), strict=True))
@@ -55,7 +58,7 @@ def curves(result: DetectionResult) -> Iterator[Block]:
                     axes.plot(
                         FALSE_RATES.numpy(), rate.numpy(), "-" if number < 3 else ":", label=name.replace("_", " ")
                     )
-                axes.set(xscale="log", xlabel="false positives a window", ylabel="detection rate", ylim=(0, 1.01))
+                axes.set(xscale="log", xlabel="false positives per window", ylabel="detection rate", ylim=(0, 1.01))
                 axes.set_xticks(FALSE_RATES[::10].numpy(), [f"{rate:g}" for rate in FALSE_RATES[::10]])
                 axes.legend()
             yield block
@@ -85,30 +88,26 @@ def _close_up(block: Block, scene: Scene, box: Tensor, caption: str, colour: str
 def failures(result: DetectionResult, count: int = 18) -> Iterator[Block]:
     """The false alarms that score highest, and the largest objects that no box above its threshold found."""
     model, false, missed = result.model, [], []
-    for scene, found in result.evaluation.detections:
+    for scene, output in result.evaluation.detections:
         for label, name in enumerate(model.classes):
             truth = scene.only({name})
-            boxes, scores = (found[key][found["labels"] == label] for key in ("boxes", "scores"))
+            boxes, scores = (output[key][output["labels"] == label] for key in ("boxes", "scores"))
             wrong = match(boxes, truth.boxes, truth.difficult, result.dataset.rule)[0] == 0
             false += [
                 (float(score), scene, box, name) for score, box in zip(scores[wrong][:3], boxes[wrong], strict=False)
             ]
             hit = match(boxes[scores >= model.thresholds[label]], truth.boxes, truth.difficult, result.dataset.rule)[1]
             missed += [(float(box[3] - box[1]), scene, box, name) for box in truth.boxes[~hit & ~truth.difficult]]
-    alarms, misses = (
-        Block("Worst false alarms"),
-        Block("Misses", f"{len(missed)} at the threshold. The largest come first."),
-    )
+    alarms = Block("Worst false alarms")
+    misses = Block("Misses", f"{len(missed)} at the threshold. The largest come first.")
     for score, scene, box, name in sorted(false, key=lambda item: -item[0])[:count]:
         _close_up(alarms, scene, box, f"{name} {score:.2f}", "#ff3030")
     for _, scene, box, name in sorted(missed, key=lambda item: -item[0])[:count]:
         _close_up(misses, scene, box, name, "#ffd400")
     if not result.evaluation.precision and result.evaluation.objects:
         misses.note = "The cut-outs that score lowest."
-        crops, scores = (
-            [scene for scene in result.tested if not scene.difficult.all()],
-            result.evaluation.objects[result.kept],
-        )
+        crops = [scene for scene in result.tested if not scene.difficult.all()]
+        scores = result.evaluation.objects[result.kept]
         for row in scores.argsort()[:count].tolist():
             _close_up(misses, crops[row], crops[row].boxes[0], f"{crops[row].names[0]} {scores[row]:.2f}", "#ffd400")
     yield from (block for block in (alarms, misses) if block.pictures)

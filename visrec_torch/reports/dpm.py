@@ -13,7 +13,7 @@ from visrec_torch.detection import PartDetector, PartModel
 from visrec_torch.detection.dpm.model import root_region
 from visrec_torch.features import Frame
 from visrec_torch.reports.page import Block
-from visrec_torch.reports.rigid import hog_glyphs
+from visrec_torch.reports.rigid import filter_note, filter_picture
 from visrec_torch.tasks.detectors.evaluation import DetectionResult
 
 _PICTURE = 330  # pixels of its longer side
@@ -30,17 +30,21 @@ def viewpoints(result: DetectionResult) -> Iterator[Block]:
         yield Block("Viewpoints", note, ["Method", "AP", "AP, tilted"], rows, printed=True)
 
 
-def _pictures(model: PartModel, component: int) -> dict[str, Tensor]:
+def _pictures(model: PartModel, component: int, is_hog: bool) -> dict[str, Tensor]:
     root = root_region(model.roots[component], model.sizes[component])
-    pictures = {"root": hog_glyphs(root.permute(2, 0, 1), 2 * _CELL)}
+    pictures = {"root": filter_picture(root[..., :-1].permute(2, 0, 1), is_hog, 2 * _CELL)}
     pictures |= {name: torch.zeros_like(pictures["root"]) for name in ("parts", "deformation")}
-    side, displacement_costs = model.side * _CELL, model.displacement_costs[component]
+    side = model.side * _CELL
+    displacement_costs = model.displacement_costs[component]
     costs = F.interpolate(
         (displacement_costs[:, 0, None] + displacement_costs[:, 1, :, None])[None], side, mode="bilinear"
     )[0]
     costs = 255 * (costs / costs.max()).clamp(min=0)
     for part, cost, (x, y) in zip(model.parts[component], costs, model.anchor_list[component], strict=True):
-        for name, tile in (("parts", hog_glyphs(part.permute(2, 0, 1), _CELL)[0]), ("deformation", cost)):
+        for name, tile in (
+            ("parts", filter_picture(part[..., :-1].permute(2, 0, 1), is_hog, _CELL)[0]),
+            ("deformation", cost),
+        ):
             framed = F.pad(tile[1:-1, 1:-1], [1] * 4, value=160)
             pictures[name][0, y * _CELL : y * _CELL + side, x * _CELL : x * _CELL + side] = framed
     return pictures
@@ -48,14 +52,15 @@ def _pictures(model: PartModel, component: int) -> dict[str, Tensor]:
 
 def filters(result: DetectionResult) -> Iterator[Block]:
     models = [model for model in result.model.modules() if isinstance(model, PartModel)]
+    is_hog = getattr(result.model, "features", None) is None
     for name, model in zip(result.model.classes, models, strict=False):
         block = Block(
             f"Filters: {name}",
-            "Edges that speak for the object, and what it costs to move each part (lighter is more). "
+            f"{filter_note(is_hog)} The deformation is what it costs to move each part: lighter is more. "
             "Each component also has a mirror image.",
         )
         for component in range(0, len(model.sizes), 2):
-            for caption, picture in _pictures(model, component).items():
+            for caption, picture in _pictures(model, component, is_hog).items():
                 block.add_picture(picture, f"{caption} {component // 2 + 1}", picture.shape[1])
         yield block
 
@@ -63,7 +68,8 @@ def filters(result: DetectionResult) -> Iterator[Block]:
 def detections(result: DetectionResult, count: int = 12) -> Iterator[Block]:
     if not isinstance(result.model, PartDetector):
         return
-    model, block = deepcopy(result.model), Block("Detections and their parts", "From the surest down.")
+    model = deepcopy(result.model)
+    block = Block("Detections and their parts", "From the surest down.")
     model.parts = True
     ranked = sorted(
         (pair for pair in result.evaluation.detections if len(pair[1]["scores"])),
@@ -71,12 +77,15 @@ def detections(result: DetectionResult, count: int = 12) -> Iterator[Block]:
     )
     for scene, _ in ranked[: 3 * count : 3]:
         image = scene.load()
-        found, picture = model([image])[0], to_pil(Frame(longest=_PICTURE).change(image[None])[0])
+        output = model([image])[0]
+        picture = to_pil(Frame(longest=_PICTURE).change(image[None])[0])
         zoom = picture.width / image.shape[2]  # lines that are drawn before shrinking fade
-        shown = (found["scores"] >= model.thresholds[found["labels"]]) | (found["scores"] == found["scores"][:1])
-        draw_boxes(picture, (zoom * found["parts"][shown]).flatten(0, 1).tolist(), colour=PART_COLOUR)
+        shown = (output["scores"] >= model.thresholds[output["labels"]]) | (output["scores"] == output["scores"][:1])
+        draw_boxes(picture, (zoom * output["parts"][shown]).flatten(0, 1).tolist(), colour=PART_COLOUR)
         draw_boxes(
-            picture, (zoom * found["boxes"][shown]).tolist(), [model.classes[label] for label in found["labels"][shown]]
+            picture,
+            (zoom * output["boxes"][shown]).tolist(),
+            [model.classes[label] for label in output["labels"][shown]],
         )
-        block.add_picture(picture, f"{scene.label} {found['scores'][0]:.2f}", picture.height)
+        block.add_picture(picture, f"{scene.label} {output['scores'][0]:.2f}", picture.height)
     yield block

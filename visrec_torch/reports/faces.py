@@ -13,11 +13,14 @@ from visrec_torch.tasks.classification.result import ClassificationResult
 
 def support_faces(result: ClassificationResult, count: int = 12) -> Iterator[Block]:
     """Support vectors of opposite classes, paired by distance."""
-    machines, thumbnail = getattr(result.model.head, "machines", None), result.model.features
+    machines = getattr(result.model.head, "machines", None)
+    thumbnail = result.model.features
     if not (isinstance(machines, KernelMachines) and isinstance(thumbnail, Thumbnail) and len(machines.bias) == 1):
         return
-    faces, examples = machines.vectors + machines.origin, result.details["support"]
-    first, second = machines.columns[machines.coefficients < 0], machines.columns[machines.coefficients > 0]
+    faces = machines.vectors + machines.origin
+    examples = result.details["support"]
+    first = machines.columns[machines.coefficients < 0]
+    second = machines.columns[machines.coefficients > 0]
     distances = squared_distances(faces[first], faces[second])
     left, right = result.dataset.classes
     block = Block("Support faces", f"The closest pairs across the boundary: {left} on the left, {right} on the right.")

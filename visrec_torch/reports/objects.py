@@ -30,7 +30,8 @@ def corruption_tables(
     result: ClassificationResult, tables: Mapping[str, Mapping[str, Sequence[float] | None]], printed: Sequence[str]
 ) -> Iterator[Block]:
     """The errors of a `Robustness` study. A condition's value is the paper's error for 32 and for 30 objects."""
-    metrics, sizes = result.metrics, [len(players) for players in result.details["robustness"]["hardest"]]
+    metrics = result.metrics
+    sizes = [len(players) for players in result.details["robustness"]["hardest"]]
     columns = ["Test views", f"All {len(result.dataset.classes)}", *(f"Hardest {size}" for size in sizes)]
 
     def row(name: str) -> list[str]:
@@ -64,14 +65,17 @@ def _decisions(result: ClassificationResult, rows: Tensor) -> Tensor:
 
 def tournament(result: ClassificationResult, players: int = 16) -> Iterator[Block]:
     """The closest pair's support views, and the bracket of one of its test views."""
-    head, dataset, hardest = result.model.head, result.dataset, result.details["robustness"]["hardest"]
+    head = result.model.head
+    dataset = result.dataset
+    hardest = result.details["robustness"]["hardest"]
     if not (hardest and isinstance(head.machines, LinearMachines) and isinstance(head.rule, Tournament)):
         return
     pair = hardest[0][:2].sort().values
     trained = torch.isin(dataset.labels, pair) & (True if dataset.test is None else ~dataset.test)
     rows = trained.nonzero()[:, 0]
     margins = _decisions(result, rows)[head.rule.pair_of[pair[0], pair[1]]].abs()
-    support, names = rows[margins < 1.002].tolist(), [dataset.classes[number] for number in pair]
+    support = rows[margins < 1.002].tolist()
+    names = [dataset.classes[number] for number in pair]
     note = f"Objects {names[0]} and {names[1]} are the closest pair. {len(support)} of their {len(rows)} training views"
     block = Block("Support views", note + " lie on the margin.")
     for row in support[:36]:

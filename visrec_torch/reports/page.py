@@ -42,7 +42,8 @@ class Block:
     def drawing(self, width: float = 6.5, height: float = 3.8) -> Iterator[Axes]:
         """Axes whose content becomes this block's chart."""
         with matplotlib.rc_context({"text.parse_math": False, "font.size": 9}):  # a name may hold a "$"
-            figure, buffer = Figure(figsize=(width, height), layout="constrained"), io.BytesIO()
+            figure = Figure(figsize=(width, height), layout="constrained")
+            buffer = io.BytesIO()
             yield figure.subplots()
             figure.savefig(buffer, format="png", dpi=120)
         self.chart = _data_url(buffer, "png")

@@ -30,8 +30,10 @@ def results(result: PCAResult) -> Iterator[Block]:
 
 def pictures(result: PCAResult, count: int = 10) -> Iterator[Block]:
     model = result.model
-    for name, mean, basis, own in zip(model.classes[:count], model.mean, model.basis, result.pictures, strict=False):
+    for name, mean, basis, examples in zip(
+        model.classes[:count], model.mean, model.basis, result.pictures, strict=False
+    ):
         block = Block(name)
-        for caption, images in (own | {"mean and eigenimages": [mean, *map(stretched, basis[:9])]}).items():
+        for caption, images in (examples | {"mean and eigenimages": [mean, *map(stretched, basis[:9])]}).items():
             block.add_picture(torch.cat(list(images), 1)[None], caption, 80)
         yield block

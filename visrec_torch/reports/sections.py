@@ -12,7 +12,7 @@ from visrec_torch.metrics import confusion
 from visrec_torch.reports.page import Block, percent
 from visrec_torch.tasks.classification.result import ClassificationResult
 
-_MOST_CLASSES_SHOWN = 30
+_MOST_CLASSES_SHOWN = 30  # in a confusion matrix whose labels can still be read
 
 
 def results(
@@ -91,10 +91,8 @@ def confusions(result: ClassificationResult, methods: Sequence[str] | None = Non
         if len(classes) > _MOST_CLASSES_SHOWN:
             worst = counts.fill_diagonal_(0).flatten().topk(10)
             pairs = [(*divmod(int(at), len(classes)), int(n)) for n, at in zip(*worst, strict=True) if n]
-            block.columns, block.note = (
-                ["True class", "Answer", "Count"],
-                "The most frequent." if pairs else "None.",
-            )
+            block.columns = ["True class", "Answer", "Count"]
+            block.note = "The most frequent." if pairs else "None."
             block.rows = [[classes[true], classes[answer], str(count)] for true, answer, count in pairs]
         else:
             names = [name[:24] for name in classes]
@@ -140,7 +138,8 @@ def svm_settings(result: ClassificationResult) -> Iterator[Block]:
         f"The saved model has C = {details['C']:.3g}{gamma}. "
         f"Its support vectors are {percent(details['support_share'])} of its training examples."
     )
-    block, errors = Block("Settings", note), 100 * (1 - torch.as_tensor(details["surface"]))
+    block = Block("Settings", note)
+    errors = 100 * (1 - torch.as_tensor(details["surface"]))
     if errors.numel() > 1:
         block.note += " The chart is the error on inner folds of the training examples, in percent."
         with block.drawing(6, 1 + 0.45 * len(errors)) as axes:

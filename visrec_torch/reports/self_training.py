@@ -27,20 +27,21 @@ def results(result: VideoResult) -> Iterator[Block]:
     if result.rounds:
         counts = ("proposed", "accepted", "rejected")
         rows = [
-            [str(number), *(str(own["metrics"][key]) for key in counts)] for number, own in enumerate(result.rounds)
+            [str(number), *(str(record["metrics"][key]) for key in counts)]
+            for number, record in enumerate(result.rounds)
         ]
         note = "Motion proposes in round 0, and the detector after that. The other boxes are not used."
         yield Block("Rounds", note, ["Round", *map(str.title, counts)], rows, printed=True)
 
 
 def curves(result: VideoResult) -> Iterator[Block]:
-    figures = [own["metrics"] for own in result.rounds]
-    for key, title in (("ap", "AP"), ("false_positives", "False positives a frame")):
+    figures = [record["metrics"] for record in result.rounds]
+    for key, title in (("ap", "AP"), ("false_positives", "False positives per frame")):
         if figures and key in figures[0]:
             block = Block(f"{title}, by round", "On some of the test frames. A false positive has a score above 0.")
             with block.drawing(height=2.8) as axes:
                 for run, label in _RUNS.items():
-                    values = [own.get(key + run, figures[0][key + run]) for own in figures]
+                    values = [record.get(key + run, figures[0][key + run]) for record in figures]
                     axes.plot(values, ":" if run == "/motion" else "o-", label=label)
                 axes.set(xlabel="round", ylabel=title, xticks=range(len(figures)), ylim=(0, None))
                 axes.legend()
@@ -56,15 +57,13 @@ def models(result: VideoResult) -> Iterator[Block]:
 
 
 def rounds(result: VideoResult) -> Iterator[Block]:
-    for number, own in enumerate(result.rounds):
-        block, picture = (
-            Block(f"Round {number}", "Green is accepted, red is rejected, and yellow is not used."),
-            to_pil(own["frame"]),
-        )
+    for number, record in enumerate(result.rounds):
+        block = Block(f"Round {number}", "Green is accepted, red is rejected, and yellow is not used.")
+        picture = to_pil(record["frame"])
         for verdict, colour in ((UNSURE, "#ffd400"), (REJECTED, "#ff3030"), (ACCEPTED, "#00e060")):
-            draw_boxes(picture, own["boxes"][own["verdicts"] == verdict].tolist(), colour=colour)
+            draw_boxes(picture, record["boxes"][record["verdicts"] == verdict].tolist(), colour=colour)
         block.add_picture(picture, "", picture.height)
         for key in ("accepted", "rejected"):
-            if own[key]:
-                block.add_picture(torch.cat(own[key], 2), key, 80)
+            if record[key]:
+                block.add_picture(torch.cat(record[key], 2), key, 80)
         yield block

@@ -1,5 +1,6 @@
 """Report sections for bags of keypoints."""
 
+import math
 from collections.abc import Iterator
 
 import torch
@@ -25,7 +26,9 @@ def equal_error(false_rates: Tensor, true_rates: Tensor) -> float:
 
 def against_background(result: ClassificationResult, background: str | None = None) -> Iterator[Block]:
     """Each class's ROC against the named class, or one with "background" in its name, or else all the others."""
-    classes, labels, scores = result.dataset.classes, result.labels, result.scores[result.kept]
+    classes = result.dataset.classes
+    labels = result.labels
+    scores = result.scores[result.kept]
     named = [name for name in classes if (name == str(background) if background else "background" in name.lower())]
     rival = classes.index(named[0]) if named else None
     title = f"Each class against {named[0] if named else 'the rest'}"
@@ -33,12 +36,12 @@ def against_background(result: ClassificationResult, background: str | None = No
     rows: list[list[str]] = []
     with block.drawing(7, 4.2) as axes:
         for number, name in enumerate(classes):
-            own = labels == number
-            used = own | (True if rival is None else labels == rival)
-            if own.any() and (used & ~own).any():
+            of_class = labels == number
+            used = of_class | (True if rival is None else labels == rival)
+            if of_class.any() and (used & ~of_class).any():
                 margins = scores[used, number] - (0 if rival is None else scores[used, rival])
                 false_rates, true_rates, _ = binary_roc(
-                    margins.unique(return_inverse=True)[1] / len(margins), own[used]
+                    margins.unique(return_inverse=True)[1] / len(margins), of_class[used]
                 )
                 rate = equal_error(false_rates, true_rates)
                 (line,) = axes.plot(
@@ -59,10 +62,10 @@ def visual_words(result: ClassificationResult, count: int = 12, patches: int = 1
     vocabulary = next((module for module in result.model.modules() if isinstance(module, Codebook)), None)
     if vocabulary is None or not hasattr(result.model.features, "extract"):
         return
-    images = [framed(result, row) for row in range(0, len(result.dataset), -(-len(result.dataset) // 50))]
-    found = result.model.features.extract(images)
-    owners = [number for number, one in enumerate(found) for _ in range(len(one["keypoints"]))]
-    keypoints, descriptors = (torch.cat([one[key] for one in found]) for key in ("keypoints", "descriptors"))
+    images = [framed(result, row) for row in range(0, len(result.dataset), math.ceil(len(result.dataset) / 50))]
+    described = result.model.features.extract(images)
+    owners = [number for number, one in enumerate(described) for _ in range(len(one["keypoints"]))]
+    keypoints, descriptors = (torch.cat([one[key] for one in described]) for key in ("keypoints", "descriptors"))
     distances, words = squared_distances(vocabulary.centres, descriptors).min(0)
     block = Block("Visual words", "Each row is one frequent word, with its closest patch from each of several images.")
     for word in words.bincount().argsort(descending=True)[: min(count, len(words.unique()))].tolist():

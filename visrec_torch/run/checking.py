@@ -39,13 +39,22 @@ def check(data: str, root: str | os.PathLike[str] | None = None, **overrides: An
     """What training would see of a set, which may be too small to train. Ambiguous labels raise `InputError`.
 
     Args:
-        data, root, overrides: as for `train`.
+        data: the kind of data, such as "folder" or "yolo".
+        root: the data's folder or file.
+        overrides: further settings, as for `train`.
 
     Returns:
-        `classes`; `skipped`, with the `path` and the `reason` of each file that is left out; and `items`. An item has
-        its `path`, its `part` as the set names it or `None`, a `group` that it shares with the items that stay on its
-        side of every split, and a `label`, or `boxes` (x1, y1, x2, y2 in pixels) and `labels`. Boxes that neither
-        train nor count are not listed. A frame also has its `frame`, and a vector its `row`, both from 1.
+        A dict of `classes`; `skipped`, with the `path` and the `reason` of each file that is left out; and `items`. An
+        item has its `path`, its `part` as the set names it or `None`, a `group` that it shares with the items that stay
+        on its side of every split, and a `label`, or `boxes` (x1, y1, x2, y2 in pixels) and `labels`. Boxes that
+        neither train nor count are not listed. A frame also has its `frame`, and a vector its `row`, both from 1.
+
+    Example:
+        >>> import visrec_torch
+        >>> from pathlib import Path
+        >>> _ = Path("rows.txt").write_text("1 1:0.5\\n2 1:2")
+        >>> visrec_torch.check("libsvm", "rows.txt")["classes"]
+        ['1', '2']
     """
     given = as_overrides({"data": data} | overrides | ({"data.root": root} if root else {}))
     return Checked(given).as_json()
@@ -141,8 +150,8 @@ def _examples(dataset: Dataset, root: str | None) -> Iterator[_Item]:
 def _scenes(scenes: SceneSet) -> Iterator[_Item]:
     groups: dict[str, int] = {}
     named = any(scene.part for scene in scenes.train + scenes.test)
-    for part, own in (("train", scenes.train), ("test", scenes.test)):
-        for scene in own:
+    for part, part_scenes in (("train", scenes.train), ("test", scenes.test)):
+        for scene in part_scenes:
             used = [row for row, difficult in enumerate(scene.difficult.tolist()) if not difficult]
             boxes = scene.boxes.tolist()
             entry = {
@@ -156,7 +165,8 @@ def _scenes(scenes: SceneSet) -> Iterator[_Item]:
 
 
 def _frames(footage: VideoDataset) -> Iterator[_Item]:
-    tested, damaged = set(footage.test if footage.labels else ()), {one.path for one in footage.skipped}
+    tested = set(footage.test if footage.labels else ())
+    damaged = {one.path for one in footage.skipped}
     for number in sorted({*footage.train, *tested}):
         source = footage.source[number - 1] if isinstance(footage.source, list) else footage.source
         boxes = [list(box) for _, box, ignored in (footage.labels or {}).get(number, ()) if not ignored]

@@ -27,7 +27,8 @@ def data_to_test(data: dict[str, Any] | None, run: Path, readers: Collection[str
     """The data asked for or else the model's own. A sample is drawn anew, so that the model has not seen it."""
     if data is not None and ("kind" not in data or data["kind"]):
         return data
-    trained_on, advice = _settings_of(run), "Name the data to test on, with data=KIND data.root=PATH."
+    trained_on = _settings_of(run)
+    advice = "Name the data to test on, with data=KIND data.root=PATH."
     stored = trained_on.get("data")
     if not (isinstance(stored, dict) and isinstance(stored.get("_target_"), str)):
         raise InputError(advice)

@@ -123,7 +123,8 @@ def claim(folder: Path, identity: dict[str, str], overwrite: bool) -> Path:
     Args:
         identity: a hash for each thing that the result depends on.
     """
-    written, has_work = _our_digests(folder), any((folder / name).exists() for name in _WORK)
+    written = _our_digests(folder)
+    has_work = any((folder / name).exists() for name in _WORK)
     work = folder / _STAGE if overwrite and has_work else folder
     changed = _differences(work, identity)
     if has_work and changed and not overwrite:

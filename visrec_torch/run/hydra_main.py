@@ -43,7 +43,10 @@ def run_job(config: DictConfig) -> float:
     if hydra_config.mode != RunMode.MULTIRUN:
         with exit_on_error():  # before Hydra can add its own words
             return _run(resolve(config, hydra_config), hydra_config)[1]
-    overrides, folder, metric, value = list(hydra_config.overrides.task), "", "", None
+    overrides = list(hydra_config.overrides.task)
+    folder = ""
+    metric = ""
+    value = None
     try:
         settings = resolve(config, hydra_config)
         path = sweeps.job_folder(hash_of_settings(settings), hydra_config.job.num)

@@ -120,7 +120,8 @@ def _trainer_options(trainer: dict[str, Any], folder: Path) -> dict[str, Any]:
 @processes.together()
 def evaluate(settings: dict[str, Any], readers: Collection[str] = ()) -> Run:
     """`readers` are those that the model's own run may name for its data."""
-    model, checkpoint = storage.load(settings["checkpoint"], **settings["load"]), find_model(settings["checkpoint"])
+    model = storage.load(settings["checkpoint"], **settings["load"])
+    checkpoint = find_model(settings["checkpoint"])
     task_class = task_for(model)
     settings = settings | {"data": data_to_test(settings.get("data"), checkpoint.parent, readers)}
     dataset, report = task_class.evaluation_data(read_dataset(settings["data"]))
@@ -180,7 +181,8 @@ def _show(folder: Path) -> Run:
     record, console = read_record(folder), plain_console()
     for columns, *rows in record["tables"]:
         print_table(columns, rows)
-    failure, report = record.get("failure"), f"Report: {folder / 'report.html'}"
+    failure = record.get("failure")
+    report = f"Report: {folder / 'report.html'}"
     lines = [report] if failure else [record["warning"], report]
     if record.get("library") != library_digest():
         lines.insert(0, "This is the stored result of another version of visrec_torch. overwrite=true runs it anew.")

@@ -19,7 +19,8 @@ WORKER = "VISREC_WORKER"
 
 
 def process_count(trainer: dict[str, Any]) -> int:
-    devices, accelerator = trainer.get("devices", 1), trainer.get("accelerator")
+    devices = trainer.get("devices", 1)
+    accelerator = trainer.get("accelerator")
     on_cuda = accelerator in ("cuda", "gpu") or (accelerator in (None, "auto") and choose_device().type == "cuda")
     if devices in ("auto", -1):
         return max(1, torch.cuda.device_count()) if on_cuda else 1

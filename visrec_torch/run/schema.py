@@ -217,7 +217,8 @@ class Schema:
             limits = _RANGES.get(f"{getattr(target, '__name__', '')}.{name}", _RANGES.get(name))
             annotation = named[name].annotation
             if not ours:
-                annotation, limits = _lenient_type(named[name], value), (-math.inf, math.inf)
+                annotation = _lenient_type(named[name], value)
+                limits = (-math.inf, math.inf)
             section[name] = self._checked(value, annotation, key, limits)
             if ours and section[name] == [] and name not in _MAY_BE_EMPTY:
                 raise InputError(f"{key} must not be empty.")

@@ -24,10 +24,8 @@ _LEDGER = ".visrec-sweep.json"
 
 def share_cores(hydra: Any) -> None:
     """A cluster's scheduler has shared them already."""
-    launcher, cores = (
-        hydra.launcher,
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
-    )
+    launcher = hydra.launcher
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     if "n_jobs" in launcher:  # joblib, where -1 is a job for each core
         at_once = launcher.n_jobs if launcher.n_jobs > 0 else cores
     elif launcher._target_.endswith("LocalLauncher"):  # submitit starts a whole batch at once

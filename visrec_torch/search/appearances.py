@@ -32,15 +32,15 @@ def appearances(moments: list[tuple[float, Boxes]], threshold: float, step: floa
 
     Moments are in order, and at least `step` apart. An appearance starts on the first that shows the object.
     """
-    found = list(_runs((moment for moment in moments if moment[1][0][4] >= threshold), step))
-    weak: list[list[tuple[float, Boxes]]] = [[] for _ in range(len(found) + 1)]
+    stretches = list(_runs((moment for moment in moments if moment[1][0][4] >= threshold), step))
+    weak: list[list[tuple[float, Boxes]]] = [[] for _ in range(len(stretches) + 1)]
     ahead = 0
     for moment in moments:
-        while ahead < len(found) and moment[0] > found[ahead].end + step + GAP:
+        while ahead < len(stretches) and moment[0] > stretches[ahead].end + step + GAP:
             ahead += 1
-        if ahead == len(found) or moment[0] < found[ahead].start - step - GAP:
+        if ahead == len(stretches) or moment[0] < stretches[ahead].start - step - GAP:
             weak[ahead].append(moment)
-    found += [run for between in weak for run in _runs(between, step)]
-    for run in found:
+    stretches += [run for between in weak for run in _runs(between, step)]
+    for run in stretches:
         run.end = min(run.end + step / 2, duration)
-    return found
+    return stretches

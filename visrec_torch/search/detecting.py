@@ -64,13 +64,13 @@ class Detectors:
     def __call__(self, models: tuple[Model, ...], image: Tensor) -> dict[_Class, Boxes]:
         if models not in self.teams:
             self.teams[models] = list(self._teams(models))
-        found: dict[_Class, Boxes] = defaultdict(list)
+        boxes_by_class: dict[_Class, Boxes] = defaultdict(list)
         for detector, classes in self.teams[models]:
             answer = detector([image.to(detector.thresholds.device)])[0]
             for box, score, label in zip(*(answer[key].tolist() for key in ("boxes", "scores", "labels")), strict=True):
                 if score >= self.thresholds[classes[label]] - _BELOW:
-                    found[classes[label]].append([*(round(edge, 1) for edge in box), score])
-        return found
+                    boxes_by_class[classes[label]].append([*(round(edge, 1) for edge in box), score])
+        return boxes_by_class
 
 
 class Writer:
@@ -87,19 +87,19 @@ class Writer:
         rows = [(job.id, model.id) for model in job.models]
         self.database.executemany(f"DELETE FROM {table} WHERE file = ? AND model = ?", rows)
 
-    def _add_hit(self, job: Job, own: _Class, score: float, boxes: Boxes, *times: float | None) -> None:
-        values = job.id, *own, score, self.thresholds[own], *times, json.dumps(boxes)
+    def _add_hit(self, job: Job, model_class: _Class, score: float, boxes: Boxes, *times: float | None) -> None:
+        values = job.id, *model_class, score, self.thresholds[model_class], *times, json.dumps(boxes)
         self.database.execute("INSERT INTO hits VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", values)
 
     def _measure(self, job: Job, image: Tensor) -> None:
         self.database.execute("UPDATE files SET height = ?, width = ? WHERE id = ?", (*image.shape[1:], job.id))
 
     def photo(self, job: Job, image: Tensor) -> None:
-        found = self.detect(job.models, image)
+        boxes_by_class = self.detect(job.models, image)
         with self.database:
             self._clear("hits", job)
-            for own, boxes in found.items():
-                self._add_hit(job, own, boxes[0][4], boxes, None, None)
+            for model_class, boxes in boxes_by_class.items():
+                self._add_hit(job, model_class, boxes[0][4], boxes, None, None)
             self._measure(job, image)
             self._mark(job, None)
 
@@ -119,8 +119,11 @@ class Writer:
         incomplete = None
         try:
             for frame, image in read_ahead(read_frames(job.path, wanted)):
-                found = self.detect(job.models, image)
-                rows = [(job.id, *own, frame.time, json.dumps(boxes)) for own, boxes in found.items()]
+                boxes_by_class = self.detect(job.models, image)
+                rows = [
+                    (job.id, *model_class, frame.time, json.dumps(boxes))
+                    for model_class, boxes in boxes_by_class.items()
+                ]
                 with self.database:
                     self.database.executemany("INSERT OR REPLACE INTO moments VALUES (?, ?, ?, ?, ?)", rows)
                     self._measure(job, image)
@@ -130,12 +133,16 @@ class Writer:
             incomplete = error
         with self.database:
             self._clear("hits", job)
-            for own in (own for own in self.thresholds if own[0] in {model.id for model in job.models}):
+            for model_class in (
+                model_class for model_class in self.thresholds if model_class[0] in {model.id for model in job.models}
+            ):
                 query = "SELECT time, boxes FROM moments WHERE file = ? AND model = ? AND class = ? ORDER BY time"
-                moments = [(time, json.loads(boxes)) for time, boxes in self.database.execute(query, (job.id, *own))]
+                moments = [
+                    (time, json.loads(boxes)) for time, boxes in self.database.execute(query, (job.id, *model_class))
+                ]
                 step = max(1 / rate, duration - last)  # a slow video has fewer frames than samples
-                for seen in appearances(moments, self.thresholds[own], step, duration):
-                    self._add_hit(job, own, seen.score, seen.boxes, seen.start, seen.end)
+                for seen in appearances(moments, self.thresholds[model_class], step, duration):
+                    self._add_hit(job, model_class, seen.score, seen.boxes, seen.start, seen.end)
             self.database.execute("UPDATE files SET duration = ? WHERE id = ?", (duration, job.id))
             if incomplete is None:
                 self._clear("moments", job)
@@ -154,7 +161,10 @@ def _read(detectors: Detectors, job: Job) -> tuple[Job, list[tuple[Job, Tensor]]
 @torch.no_grad()
 def run_jobs(database: sqlite3.Connection, jobs: Sequence[Job], detectors: Detectors, on_error: OnError) -> int:
     """Photos first, since they are quick. Returns how many files failed."""
-    writer, read, failed, done = Writer(database, detectors), partial(_read, detectors), set(), 0
+    writer = Writer(database, detectors)
+    read = partial(_read, detectors)
+    failed = set()
+    done = 0
     with meter("Indexing", len(jobs)) as show:
         for is_video, group in groupby(
             sorted(jobs, key=lambda job: job.rate is not None), lambda job: job.rate is not None

@@ -43,7 +43,7 @@ def update_index(
 
             detectors = Detectors([model for model in models if any(model in job.models for job in jobs)])
             with database:
-                rows = [(*own, threshold) for own, threshold in detectors.thresholds.items()]
+                rows = [(*model_class, threshold) for model_class, threshold in detectors.thresholds.items()]
                 database.executemany("DELETE FROM classes WHERE model = ?", [row[:1] for row in rows])
                 database.executemany("INSERT INTO classes VALUES (?, ?, ?)", rows)
             failed = run_jobs(database, jobs, detectors, on_error)

@@ -51,7 +51,8 @@ def register_models(database: sqlite3.Connection, sources: Sequence[str], longes
     models = {}
     for source in sources:
         path = find_model(source)
-        digest, shipped = hashlib.sha256(path.read_bytes()).hexdigest(), is_pretrained(path)
+        digest = hashlib.sha256(path.read_bytes()).hexdigest()
+        shipped = is_pretrained(path)
         name = os.fsencode(source if shipped else path.resolve())
         query = "SELECT id FROM models WHERE digest = ?1 OR source = ?2 ORDER BY digest = ?1 DESC"
         row = database.execute(query, (digest, name)).fetchone()
@@ -84,22 +85,24 @@ def _sync(database: sqlite3.Connection, root: Path, on_error: OnError) -> tuple[
     rows = database.execute("SELECT * FROM files WHERE path BETWEEN ? AND ?", (key, key + b"\xff"))
     known = {row["path"]: row for row in rows if _is_within(row["path"], key)}
     if not root.exists() and not (key in known and root.parent.exists()):
-        on_error(InputError(f"{root} is missing." + f" Its {len(known)} files stay in the index." * bool(known)))
+        kept = f" Its {len(known)} files stay in the index." if known else ""
+        on_error(InputError(f"{root} is missing.{kept}"))
         return {}, 0
     media = list(_media(root, on_error, unread)) if root.exists() else []
-    found, disks = {}, set()
+    files, disks = {}, set()
     with database:
         for path, status in media:
-            row, state = known.pop(os.fsencode(path), None), (stamp_of(status), str(status.st_dev))
+            row = known.pop(os.fsencode(path), None)
+            state = (stamp_of(status), str(status.st_dev))
             if row is not None:
                 disks.add(row["disk"])
                 if row["stamp"] == state[0]:
-                    found[row["id"]] = path
+                    files[row["id"]] = path
                     if row["disk"] != state[1]:
                         database.execute("UPDATE files SET disk = ? WHERE id = ?", (state[1], row["id"]))
                     continue
             query = "INSERT OR REPLACE INTO files (path, stamp, disk) VALUES (?, ?, ?)"
-            found[database.execute(query, (os.fsencode(path), *state)).lastrowid or 0] = path
+            files[database.execute(query, (os.fsencode(path), *state)).lastrowid or 0] = path
         lost = [row for row in known.values() if not any(_is_within(row["path"], folder) for folder in unread)]
         lost = [row for row in lost if not Path(os.fsdecode(row["path"])).is_file()]
         # An unplugged disk may leave an empty folder behind, which then lies on another disk than its files did.
@@ -107,7 +110,7 @@ def _sync(database: sqlite3.Connection, root: Path, on_error: OnError) -> tuple[
         database.executemany("DELETE FROM files WHERE id = ?", [(row["id"],) for row in gone])
     if away := len(lost) - len(gone):
         on_error(InputError(f"{away} files under {root} are on a disk that is missing. They stay in the index."))
-    return found, len(gone)
+    return files, len(gone)
 
 
 def _disk_of(path: Path) -> str:
@@ -120,8 +123,8 @@ def plan(
     """The jobs, how many files there are, and how many have dropped out."""
     files, dropped = dict[int, Path](), 0
     for root in roots:
-        found, gone = _sync(database, root.resolve(), on_error)
-        files, dropped = files | found, dropped + gone
+        under_root, gone = _sync(database, root.resolve(), on_error)
+        files, dropped = files | under_root, dropped + gone
     work: dict[tuple[int, int, str], float | None] = {
         (file, model, recipe): reached for file, model, recipe, reached in database.execute("SELECT * FROM work")
     }
@@ -132,5 +135,5 @@ def plan(
         for model in models:
             if (reached := work.get((number, model.id, model.recipe(own_rate)), -1)) is not None:
                 stages[reached].append(model)
-        jobs += [Job(number, path, tuple(own), own_rate, None if at < 0 else at) for at, own in stages.items()]
+        jobs += [Job(number, path, tuple(pending), own_rate, None if at < 0 else at) for at, pending in stages.items()]
     return jobs, len(files), dropped

@@ -40,7 +40,7 @@ def find_hits(
     file: int | None = None,
 ) -> list[dict[str, Any]]:
     """Best first or, for one `file`, in order of time. Without `least`, each must reach its detector's threshold."""
-    names = [own["name"] for own in list_classes(database)]
+    names = [entry["name"] for entry in list_classes(database)]
     if name not in names:
         raise InputError(f"The index has no class {name!r}. It has {', '.join(names) or 'none yet'}.")
     query = _HITS.format(
@@ -53,7 +53,8 @@ def find_hits(
 
 
 def _hit(row: sqlite3.Row, least: float | None) -> dict[str, Any]:
-    boxes, least = json.loads(row["boxes"]), row["threshold"] if least is None else least
+    boxes = json.loads(row["boxes"])
+    least = row["threshold"] if least is None else least
     shown = [box[:4] for box in boxes if box[4] >= least] or [boxes[0][:4]]  # an object may enter below its best
     times = {} if row["start"] is None else {key: row[key] for key in ("start", "end", "duration")}
     hit = {"path": os.fsdecode(row["path"]), "score": row["score"], "boxes": shown}

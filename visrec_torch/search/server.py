@@ -79,8 +79,8 @@ def create_app(folder: Path) -> FastAPI:
     @app.get("/api/hits")
     def hits(name: str, least: Least = None, page: Annotated[int, Query(ge=0, lt=2**31)] = 0) -> dict[str, Any]:
         with open_index(folder) as database:
-            found = find_hits(database, name, least, PAGE + 1, page * PAGE)
-        return {"hits": _as_text(found[:PAGE]), "more": len(found) > PAGE}
+            page_hits = find_hits(database, name, least, PAGE + 1, page * PAGE)
+        return {"hits": _as_text(page_hits[:PAGE]), "more": len(page_hits) > PAGE}
 
     @app.get("/api/timeline/{file}")
     def timeline(file: Id, name: str, least: Least = None) -> list[dict[str, Any]]:

@@ -71,7 +71,8 @@ class SparseDecisionFunction(DecisionFunction):
 
     def tiles(self, x: Any, device: torch.device) -> Iterator[Tensor]:
         vectors = self.vectors.to(device)
-        coefficients, bias = self.coefficients.to(device).to(vectors.dtype), self.bias.to(device)
+        coefficients = self.coefficients.to(device).to(vectors.dtype)
+        bias = self.bias.to(device)
         for tile in _tiles(scipy.sparse.csr_array(x), len(vectors), device):
             rows = SparseRows.from_scipy(tile).to(device).to(vectors.dtype)
             values = self.kernel.profile(compare_sparse(vectors, rows, isinstance(self.kernel, RBF)))

@@ -139,7 +139,8 @@ class KernelSVM(ClassifierMixin, BaseEstimator):
         self._validate_params()
         for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
             delattr(self, name)  # so that no earlier fit is left to answer
-        device, kernel = choose_device(self.device), self._make_kernel(self._module_gamma or 1.0)
+        device = choose_device(self.device)
+        kernel = self._make_kernel(self._module_gamma or 1.0)
         x = x if self._calls_back else inputs.check_rows(self, x, reset=True)
         classes, labels, weights = inputs.check_labels(x, y, sample_weight)
         points = origin = None
@@ -204,9 +205,11 @@ class KernelSVM(ClassifierMixin, BaseEstimator):
         held_out = folds == folds.unique()[:, None]
         trials = CrossValidation.solve([matrix], data.problems, weights * ~held_out, [cost], self._limits)
         problems = weigh(data.problems, inputs.to_tensor(data.uses * data.weights, weights.device)[None])
-        decisions, machine = torch.zeros_like(problems.values), problems.row_of_value
+        decisions = torch.zeros_like(problems.values)
+        machine = problems.row_of_value
         for fold, mask in enumerate(held_out):
-            values, entries = trials.decisions(0, fold, mask.nonzero()[:, 0])[:, 0], mask[problems.columns]
+            values = trials.decisions(0, fold, mask.nonzero()[:, 0])[:, 0]
+            entries = mask[problems.columns]
             decisions[entries] = values[machine[entries], mask.cumsum(0)[problems.columns[entries]] - 1].double()
         slopes, intercepts = (values.cpu().numpy() for values in fit_sigmoids(problems, decisions))
         self.probA_, self.probB_ = -slopes, self._intercept_sign * intercepts
@@ -222,7 +225,8 @@ class KernelSVM(ClassifierMixin, BaseEstimator):
         self.class_weight_ = inputs.weigh_classes(self.class_weight, data.classes, data.labels, data.uses)
         self.shape_fit_ = getattr(data.x, "shape", data.labels.shape)
         self.fit_status_ = int(not solution.converged.all())
-        self.n_iter_, self.intercept_ = solution.steps.cpu().numpy(), solution.bias.cpu().numpy().copy()
+        self.n_iter_ = solution.steps.cpu().numpy()
+        self.intercept_ = solution.bias.cpu().numpy().copy()
 
         support, used = solution.coefficients.to(torch.device("cpu")).compact()
         labels = data.labels[support.numpy()]

@@ -19,12 +19,28 @@ from visrec_torch.solvers.proximal import solve_crammer_singer, solve_l1
 
 
 class LinearSVC(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):
-    """scikit-learn's `LinearSVC`, with the same objective. Parameters and attributes mean the same, except:
+    """scikit-learn's `LinearSVC`, with the same objective. Its attributes and methods mean the same as there.
 
     Args:
-        tol: the objective ends within this share of its minimum.
+        penalty: "l2", or "l1" for sparse weights.
+        loss: "squared_hinge" or "hinge".
         dual, random_state: accepted and unused. The solver is deterministic, and suits either shape of data.
+        tol: the objective ends within this share of its minimum.
+        C: the cost of a mistake. Lower regularises more.
+        multi_class: "ovr" or "crammer_singer".
+        fit_intercept, intercept_scaling: whether to add a constant feature for the intercept, and its value.
+        class_weight: a factor on C for each class, or "balanced".
+        verbose: print the solver's iterations.
+        max_iter: the most iterations.
         device: a torch device. `None` means CUDA where there is one.
+
+    Shape:
+        X is `[N, D]`, as an array, a sparse matrix or a tensor, and y is `[N]`. Answers are NumPy arrays.
+
+    Example:
+        >>> from visrec_torch.sklearn import LinearSVC
+        >>> LinearSVC().fit([[-1], [1]], ["low", "high"]).predict([[2]]).tolist()
+        ['high']
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -57,11 +73,9 @@ class LinearSVC(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):
         device: Any = None,
     ) -> None:
         self.penalty, self.loss, self.dual, self.tol, self.C = penalty, loss, dual, tol, C
-        self.multi_class, self.fit_intercept, self.intercept_scaling = (
-            multi_class,
-            fit_intercept,
-            intercept_scaling,
-        )
+        self.multi_class = multi_class
+        self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
         self.class_weight, self.verbose, self.random_state = class_weight, verbose, random_state
         self.max_iter, self.device = max_iter, device
 
@@ -73,13 +87,12 @@ class LinearSVC(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """X is an array, a sparse matrix or a tensor."""
         self._validate_params()
-        x, device = inputs.check_rows(self, X, reset=True), choose_device(self.device)
+        x = inputs.check_rows(self, X, reset=True)
+        device = choose_device(self.device)
         self.classes_, numbers, weights = inputs.check_labels(x, y, sample_weight)
         class_weights = self.C * inputs.weigh_classes(self.class_weight, self.classes_, numbers, weights)
-        labels, costs = (
-            inputs.to_tensor(numbers, device),
-            inputs.to_tensor(weights * class_weights[numbers], device),
-        )
+        labels = inputs.to_tensor(numbers, device)
+        costs = inputs.to_tensor(weights * class_weights[numbers], device)
         constant = self.intercept_scaling if self.fit_intercept else 0.0
         # A small tolerance needs float64 just as a large cost does.
         stiffness = max(self.C * weights.max(), float(costs.max())) * max(1.0, (1e-4 / self.tol) ** 2)
@@ -103,11 +116,12 @@ class LinearSVC(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):
             else:
                 raise InputError("The combination of penalty='l1' and loss='hinge' is not supported.")
 
-        found = solution.weights.cpu().numpy()
-        self.coef_, self.n_iter_ = found[:, :-1].copy(), solution.iterations
-        self.intercept_ = constant * found[:, -1] if self.fit_intercept else 0.0
+        fitted_weights = solution.weights.cpu().numpy()
+        self.coef_ = fitted_weights[:, :-1].copy()
+        self.n_iter_ = solution.iterations
+        self.intercept_ = constant * fitted_weights[:, -1] if self.fit_intercept else 0.0
         if self.verbose:
-            print(f"{len(found)} problems, {self.n_iter_} iterations")
+            print(f"{len(fitted_weights)} problems, {self.n_iter_} iterations")
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:

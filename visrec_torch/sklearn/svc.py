@@ -6,16 +6,34 @@ from visrec_torch.sklearn.kernel_svm import KernelSVM
 
 
 class SVC(KernelSVM):
-    """scikit-learn's `SVC` on the batched solver. Parameters and attributes mean the same, except:
+    """scikit-learn's `SVC`, on the batched solver. Its attributes and methods mean the same as there.
 
     Args:
-        kernel: may also be "laplacian", or a torch module of two batches of rows.
-        gamma: a number also takes the place of such a module's own `gamma`.
-        cache_size: megabytes for kernel values.
-        max_iter: steps for each problem. -1 means a hundred a row, and at least ten million.
+        C: the cost of a mistake. Lower regularises more.
+        kernel: "linear", "poly", "rbf", "sigmoid", "precomputed" or a function, as in scikit-learn. It may also be
+            "laplacian", or a torch module of two batches of rows.
+        degree, coef0: of the polynomial kernel, and the second also of the sigmoid.
+        gamma: "scale", "auto" or a number. A number also takes the place of a module's own `gamma`.
         shrinking: accepted and unused. The solver shrinks where that pays.
-        multi_class: "vote", "tournament" or "one_vs_rest".
+        probability: fit Platt's scaling on five folds, for `predict_proba`.
+        tol: the largest violation of the optimality conditions at which the solver stops.
+        cache_size: megabytes for kernel values.
+        class_weight: a factor on C for each class, or "balanced".
+        verbose: print the solver's steps.
+        max_iter: steps for each two-class problem. -1 means a hundred a row, and at least ten million.
+        decision_function_shape: "ovr" for a column for each class, or "ovo" for one for each machine.
+        break_ties: settle a tied vote by the margins, and not by the order of the classes.
+        random_state: of the folds for `probability`.
+        multi_class: "vote" (one-vs-one), "tournament" or "one_vs_rest".
         device: a torch device. `None` means CUDA where there is one.
+
+    Shape:
+        X is `[N, D]`, as an array, a sparse matrix or a tensor, and y is `[N]`. Answers are NumPy arrays.
+
+    Example:
+        >>> from visrec_torch.sklearn import SVC
+        >>> SVC(C=10).fit([[0, 0], [1, 1], [0, 1], [1, 0]], [0, 0, 1, 1]).predict([[0.9, 0.1]])
+        array([1])
     """
 
     def __init__(

@@ -44,18 +44,29 @@ def _takes_weights(scorer: Any) -> bool:
 
 
 class SVCCV(KernelSVM):
-    """Stands in for `GridSearchCV(SVC(), {"C": Cs, "gamma": gammas})`. Other parameters are `SVC`'s.
+    """Stands in for `GridSearchCV(SVC(), {"C": Cs, "gamma": gammas})`, and solves all its fits in one batch.
 
     Args:
         Cs: values of C. The default is 0.1 to 1000 in powers of ten.
-        gammas: values of γ. The default is "scale" times ¼, ½, 1, 2 and 4, taken from all the data, or
-            from the `gamma` of a kernel that is a module.
+        gammas: values of γ. The default is "scale" times ¼, ½, 1, 2 and 4, taken from all the data, or from the `gamma`
+            of a kernel that is a module.
         cv: a number of stratified folds, a splitter or a list of splits. With a number, `groups` stay whole.
         scoring: a name or a scorer, as in scikit-learn. The default is accuracy.
         refit: whether to fit the best setting to all the data, which predicting needs.
+        kernel, degree, coef0, shrinking, probability, tol, cache_size, class_weight: as for `SVC`.
+        verbose, max_iter, decision_function_shape, break_ties, random_state, multi_class, device: as for `SVC`.
 
     Attributes:
         best_params_, best_score_, best_index_, best_estimator_, cv_results_, n_splits_: as `GridSearchCV`'s.
+
+    Shape:
+        X is `[N, D]`, as an array, a sparse matrix or a tensor, and y is `[N]`. Answers are NumPy arrays.
+
+    Example:
+        >>> from visrec_torch.sklearn import SVCCV
+        >>> x, y = [[0, 0], [1, 1], [0, 1], [1, 0]] * 5, [0, 0, 1, 1] * 5
+        >>> SVCCV(Cs=[1, 10], gammas=[1], cv=2).fit(x, y).best_score_ == 1
+        True
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {

@@ -74,10 +74,14 @@ def _solve(
 ) -> bool:
     """Each round visits all rows to measure the duality gap, and then sweeps those that may still move."""
     size = len(labels)
-    bends, active, state = squared_lengths(offsets, values, constant), np.empty(size, np.int64), 1
+    bends = squared_lengths(offsets, values, constant)
+    active = np.empty(size, np.int64)
+    state = 1
     budget, reach = _PASSES * size, np.inf
     while budget > 0:
-        count, gap, objective = 0, 0.0, row_dot(None, weights, 0, len(weights), weights) / 2
+        count = 0
+        gap = 0.0
+        objective = row_dot(None, weights, 0, len(weights), weights) / 2
         for i in range(size):
             cost, dual = abs(labels[i]), duals[i]
             if cost > 0:
@@ -111,12 +115,10 @@ def _solve(
                     left += cost * pull * pull if squared else abs(pull) * (cost - dual if pull > 0 else dual)
                 if duals[i] != dual or abs(pull) < reach:
                     active[kept], kept = i, kept + 1
-            budget, allowance, count, reach = (
-                budget - count,
-                allowance - count - 8,
-                kept,
-                0.3 * widest + 1e-12,
-            )
+            budget = budget - count
+            allowance = allowance - count - 8
+            count = kept
+            reach = 0.3 * widest + 1e-12
             if left <= 0.7 * tolerance * objective:
                 break
     return False

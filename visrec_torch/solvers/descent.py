@@ -55,8 +55,8 @@ def descend(source: Source, state: State, tolerance: float, beta_limit: float) -
             chosen = _choose(pull, rising, falling, count, worst=1)
         else:
             # Violators come in clusters of near copies, so half of a working set is drawn at random.
-            luck = torch.rand(size, generator=generator, device="cpu").to(pull)
-            priority = luck * (pull >= 0) + 0.5 * (newcomers[unsolved] & part.free)
+            noise = torch.rand(size, generator=generator, device="cpu").to(pull)
+            priority = noise * (pull >= 0) + 0.5 * (newcomers[unsolved] & part.free)
             chosen = _choose(priority, rising, falling, block, worst=block // 4)
         newcomers[unsolved] = ~newcomers[unsolved] & newcomers.new_zeros(pull.shape).scatter_(1, chosen, True)
 

@@ -122,7 +122,9 @@ class DenseDesignMatrix(DesignMatrix):
 
 class SparseDesignMatrix(DesignMatrix):
     def __init__(self, rows: SparseRows, constant: float) -> None:
-        self.width, self.constant, self.dtype = rows.width + 1, constant, rows.dtype
+        self.width = rows.width + 1
+        self.constant = constant
+        self.dtype = rows.dtype
         self.rows = _native(rows, rows.values)
         self.original = rows
 
@@ -176,10 +178,8 @@ def conjugate_gradient(matrix: Operator, preconditioner: Operator, target: Tenso
     for count in range(1, most + 1):
         product = matrix(direction)
         length = (size / (direction * product).sum(1, keepdim=True)).nan_to_num(0.0, 0.0, 0.0)
-        solution, residual = (
-            torch.addcmul(solution, length, direction),
-            torch.addcmul(residual, -length, product),
-        )
+        solution = torch.addcmul(solution, length, direction)
+        residual = torch.addcmul(residual, -length, product)
         total = total + length * size
         if (count * length * size <= 0.1 * total).all():
             break

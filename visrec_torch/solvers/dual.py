@@ -17,7 +17,7 @@ from visrec_torch.solvers.state import State
 from visrec_torch.sparse import SparseRows
 
 _MAX_VARIABLES = 4_000_000  # in one batch, whose state takes about 100 bytes for each
-_LARGEST_STORED_PAIR = 3000
+_LARGEST_STORED_PAIR = 3000  # examples of a class pair, beyond which it reads too little of a whole matrix to repay it
 _HARD_MARGIN = 1e100  # stands for an infinite C, and keeps the arithmetic finite
 
 
@@ -71,7 +71,8 @@ def solve_dual(
     shape = len(matrices), len(costs), len(problems)
     numbers = torch.arange(math.prod(shape), device=problems.device).view(shape)
     bias = torch.zeros_like(numbers, dtype=torch.float64)
-    steps, converged = torch.zeros_like(numbers), torch.ones_like(numbers, dtype=torch.bool)
+    steps = torch.zeros_like(numbers)
+    converged = torch.ones_like(numbers, dtype=torch.bool)
     entries, dtype = [], torch.float32
 
     for batch, examples in _batches(problems, problems.offsets.diff().nonzero()[:, 0], len(costs), limits):
@@ -103,16 +104,24 @@ def solve_dual(
 def _solve_in_shares(
     matrices: Sequence[Matrix], problems: SparseRows, costs: Sequence[float], limits: Limits
 ) -> Solution:
-    def solve(own: list[int]) -> tuple[Tensor, Solution]:
-        rows = torch.tensor(own, device=problems.device)
+    def solve(share: list[int]) -> tuple[Tensor, Solution]:
+        rows = torch.tensor(share, device=problems.device)
         return rows, solve_dual(matrices, problems[rows], costs, limits)
 
     rows, parts = zip(*processes.each_share(solve, range(len(problems))), strict=True)
     order, entries = torch.cat(rows).argsort(), []
-    for own, part in zip(rows, parts, strict=True):
-        numbers = (torch.arange(len(matrices) * len(costs), device=own.device)[:, None] * len(problems) + own).flatten()
-        found = part.coefficients
-        entries.append((numbers.repeat_interleave(found.offsets.diff()), found.columns, found.values))
+    for share, part in zip(rows, parts, strict=True):
+        numbers = (
+            torch.arange(len(matrices) * len(costs), device=share.device)[:, None] * len(problems) + share
+        ).flatten()
+        share_coefficients = part.coefficients
+        entries.append(
+            (
+                numbers.repeat_interleave(share_coefficients.offsets.diff()),
+                share_coefficients.columns,
+                share_coefficients.values,
+            )
+        )
     bias, steps, converged = (
         torch.cat([getattr(part, key) for part in parts], 2)[..., order] for key in ("bias", "steps", "converged")
     )
@@ -161,7 +170,8 @@ def _follow_costs(
     stores: bool,
 ) -> Iterator[tuple[int, State, Tensor, torch.dtype]]:
     """Solve a padded batch for rising costs, moving to float64 when float32 runs out of digits."""
-    rows, labels = rows.repeat(len(matrices), 1), labels.double().repeat(len(matrices), 1)
+    rows = rows.repeat(len(matrices), 1)
+    labels = labels.double().repeat(len(matrices), 1)
     which = torch.arange(len(rows), device=rows.device) // (len(rows) // len(matrices))
     allowed = max(10_000_000, 100 * rows.shape[1]) if limits.max_steps is None else limits.max_steps
     zeros = torch.zeros_like(labels)
@@ -172,7 +182,8 @@ def _follow_costs(
     while pending:
         if exact:
             matrices = [matrix.double() for matrix in matrices]
-        dtype, magnitude = matrices[0].dtype, max(matrix.magnitude for matrix in matrices)
+        dtype = matrices[0].dtype
+        magnitude = max(matrix.magnitude for matrix in matrices)
         if magnitude > 1e150:
             raise InputError("The kernel's values overflow. Scale the data, or lower gamma or degree.")
         # Rounding errors are independent, so a decision value is off by about ‖β‖ times one of them.

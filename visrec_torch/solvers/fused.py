@@ -25,7 +25,8 @@ def share_out[Job](work: Callable[[Job], None], jobs: Iterable[Job]) -> None:
     queue: SimpleQueue[Job] = SimpleQueue()
     for job in jobs:
         queue.put(job)
-    threads, stopped = max(1, min(torch.get_num_threads(), queue.qsize())), Event()
+    threads = max(1, min(torch.get_num_threads(), queue.qsize()))
+    stopped = Event()
 
     def drain() -> None:
         try:

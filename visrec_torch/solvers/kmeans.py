@@ -16,13 +16,13 @@ def nearest(points: Tensor, centres: Tensor) -> Tensor:
     padding = -centres.shape[0] % 32
     offsets = F.pad(centres.square().sum(1) / -2, [0, padding], value=-3e38)
     centres = F.pad(centres, [0, 0, 0, padding])
-    found: list[Tensor] = []
+    indices: list[Tensor] = []
     for tile in row_tiles(points, tile_rows(points, centres.shape[0])):
         grid = inner_products(tile, centres, offsets).unflatten(1, [centres.shape[0] // 32, 32])
         column = grid.amax(1).max(1)[1]
         within = grid.gather(2, column[:, None, None].expand(-1, grid.shape[1], 1))[:, :, 0]
-        found.append(within.max(1)[1] * 32 + column)
-    return torch.cat(found)
+        indices.append(within.max(1)[1] * 32 + column)
+    return torch.cat(indices)
 
 
 def kmeans(points: Tensor, count: int, generator: torch.Generator, iterations: int = 14) -> Tensor:

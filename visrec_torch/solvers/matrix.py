@@ -66,7 +66,8 @@ class CachedRows:
     def __init__(self, matrix: Matrix, device: torch.device, budget: int) -> None:
         side = len(matrix)
         capacity = max(1, min(side, budget * 2 // 3 // (side * matrix.dtype.itemsize)))
-        self.matrix, self.spare = matrix, budget - capacity * side * matrix.dtype.itemsize
+        self.matrix = matrix
+        self.spare = budget - capacity * side * matrix.dtype.itemsize
         self.block_size = 2048 if matrix.cost < _COST_TO_STORE else 1024
         self.rows = large_empty((capacity, side), matrix.dtype, device)
         self.slot_of_row = torch.full((side + 1,), -1, device=device)  # the last entry stands for no row

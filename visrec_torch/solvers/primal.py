@@ -51,7 +51,8 @@ def solve_primal(
     """
     signs, costs = labels.sign().double(), labels.abs().double()
     result = costs.new_zeros(len(labels), design.width) if start is None else start.double().clone()
-    multipliers, open_problems = torch.zeros_like(costs), torch.arange(len(labels), device=labels.device)
+    multipliers = torch.zeros_like(costs)
+    open_problems = torch.arange(len(labels), device=labels.device)
     # For the squared hinge, Newton's method is better where rows far outnumber columns, and for one dense
     # problem, on which it uses all the cores.
     wide = labels.shape[1] < 30 * design.width and (isinstance(design, SparseDesignMatrix) or len(labels) > 1)
@@ -61,7 +62,9 @@ def solve_primal(
         result, duals, solved = sweep_dual(design, labels.double(), squared, tolerance)
         if solved.all():
             return LinearSolution(result, 1, True).checked()
-        open_problems, signs, costs = open_problems[~solved], signs[~solved], costs[~solved]
+        open_problems = open_problems[~solved]
+        signs = signs[~solved]
+        costs = costs[~solved]
         multipliers = duals[~solved] * (not squared)
     weights = result[open_problems]
     slack = 1 - signs * design.times(weights)
@@ -103,17 +106,21 @@ def _line_search(
     weights: Tensor, direction: Tensor, pulls: Tensor, stiffness: Tensor, limits: Tensor, rates: Tensor
 ) -> Tensor:
     """The step `[P, 1]` that minimises the objective along a direction, where it is piecewise quadratic."""
-    along, size = (weights * direction).sum(1, keepdim=True), direction.square().sum(1, keepdim=True)
+    along = (weights * direction).sum(1, keepdim=True)
+    size = direction.square().sum(1, keepdim=True)
     falls = stiffness * rates
     bends = falls * rates
-    length, low, high = torch.ones_like(size), torch.zeros_like(size), torch.full_like(size, torch.inf)
+    length = torch.ones_like(size)
+    low = torch.zeros_like(size)
+    high = torch.full_like(size, torch.inf)
     for _ in range(30):
         moved = torch.addcmul(pulls, falls, length, value=-1)
         duals = moved.clamp(min=0).minimum(limits)
         slope = along + length * size - (duals * rates).sum(1, keepdim=True)
         step = slope / (size + (bends * (duals == moved)).sum(1, keepdim=True)).clamp(min=1e-300)
         close = step.abs() <= 0.02 * length
-        low, high = torch.where(slope < 0, length, low), torch.where(slope > 0, length, high)
+        low = torch.where(slope < 0, length, low)
+        high = torch.where(slope > 0, length, high)
         guess = length - step
         length = torch.where(close | ((guess > low) & (guess < high)), guess, (low + high) / 2)
         if close.all():

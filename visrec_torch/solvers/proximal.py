@@ -12,12 +12,14 @@ from torch.nn import functional as F
 from visrec_torch.solvers.design_matrix import DesignMatrix
 from visrec_torch.solvers.primal import LinearSolution
 
-_STEPS_PER_ITERATION = 20
+_STEPS_PER_ITERATION = 20  # between two tests of convergence, each of which waits for a GPU
 
 
 def solve_l1(design: DesignMatrix, labels: Tensor, tolerance: float, max_iterations: int) -> LinearSolution:
     """Minimise ‖w‖₁ + Σ cᵢ max(0, 1 − yᵢ w·xᵢ)². `labels` `[P, N]` is each row's side times its cost."""
-    signs, costs, start = labels.sign(), labels.abs(), labels.new_zeros(len(labels), design.width)
+    signs = labels.sign()
+    costs = labels.abs()
+    start = labels.new_zeros(len(labels), design.width)
     if labels.is_cpu and max_iterations > 1:
         from visrec_torch.solvers.proximal_sweeps import sweep_l1
 
@@ -51,21 +53,21 @@ def solve_crammer_singer(
     design: DesignMatrix, labels: Tensor, costs: Tensor, class_count: int, tolerance: float, max_iterations: int
 ) -> LinearSolution:
     """Minimise ½‖W‖² + Σ cᵢ maxₖ([k ≠ yᵢ] + wₖ·xᵢ − w_yᵢ·xᵢ), through its dual: a distribution for each row."""
-    own = start = F.one_hot(labels, class_count).T.double()
+    one_hot = start = F.one_hot(labels, class_count).T.double()
     if labels.is_cpu and max_iterations > 1:
         from visrec_torch.solvers.proximal_sweeps import sweep_shares
 
-        found, start, finished = sweep_shares(design, labels, costs, class_count, tolerance)
+        swept, start, finished = sweep_shares(design, labels, costs, class_count, tolerance)
         if finished:
-            return LinearSolution(found, 1, True).checked()
+            return LinearSolution(swept, 1, True).checked()
 
     def weights_of(shares: Tensor) -> Tensor:
-        return design.transposed_times(costs * (own - shares))
+        return design.transposed_times(costs * (one_hot - shares))
 
     length = 1 / _largest_eigenvalue(lambda v: design.times(design.transposed_times(costs * v)), costs[None])
 
     def step(shares: Tensor) -> Tensor:
-        moved = shares + length * (1 - own + design.times(weights_of(shares)))
+        moved = shares + length * (1 - one_hot + design.times(weights_of(shares)))
         counts = torch.arange(1, class_count + 1, device=moved.device)[:, None]
         threshold = ((moved.sort(0, descending=True).values.cumsum(0) - 1) / counts).amax(0)
         return (moved - threshold).clamp(min=0)  # the nearest point of the simplex
@@ -73,8 +75,8 @@ def solve_crammer_singer(
     def solved(shares: Tensor) -> bool:
         weights = weights_of(shares)
         scores, penalty = design.times(weights), weights.square().sum() / 2
-        primal = penalty + costs @ ((1 - own + scores).amax(0) - (own * scores).sum(0))
-        return bool((costs * shares * (1 - own)).sum() - penalty >= (1 - tolerance) * primal)
+        primal = penalty + costs @ ((1 - one_hot + scores).amax(0) - (one_hot * scores).sum(0))
+        return bool((costs * shares * (1 - one_hot)).sum() - penalty >= (1 - tolerance) * primal)
 
     shares, iterations, converged = _accelerate(step, solved, start, max_iterations)
     return LinearSolution(weights_of(shares), iterations, converged).checked()

@@ -39,28 +39,30 @@ def _l1(
     misses, pulls, state, work = np.sign(costs), np.zeros(len(weights)), 1, 0.0
     for _ in range(1000):
         for j in range(len(weights)):
-            own = None if rows is None else rows[offsets[j] : offsets[j + 1]]
-            pulls[j] = _pull_and_bend(own, values[offsets[j] : offsets[j + 1]], costs, misses, 0.0)[0]
+            column_rows = None if rows is None else rows[offsets[j] : offsets[j + 1]]
+            pulls[j] = _pull_and_bend(column_rows, values[offsets[j] : offsets[j + 1]], costs, misses, 0.0)[0]
         slack = np.maximum(misses * np.sign(costs), 0)
-        feasible, primal = slack / max(1, np.abs(pulls).max()), np.abs(weights).sum() + (np.abs(costs) * slack**2).sum()
+        feasible = slack / max(1, np.abs(pulls).max())
+        primal = np.abs(weights).sum() + (np.abs(costs) * slack**2).sum()
         if (np.abs(costs) * feasible * (2 - feasible)).sum() >= (1 - tolerance) * primal:
             return True
         if work > _WORK:
             break
-        active, violation = np.flatnonzero((weights != 0) | (np.abs(pulls) > 1)), np.abs(pulls).max() - 1
+        active = np.flatnonzero((weights != 0) | (np.abs(pulls) > 1))
+        violation = np.abs(pulls).max() - 1
         for _ in range(30):
             state, worst = shuffle(active, state), 0.0
             for place in range(len(active)):
                 j = int(active[place])
                 column = values[offsets[j] : offsets[j + 1]]
-                own = None if rows is None else rows[offsets[j] : offsets[j + 1]]
-                pull, bend = _pull_and_bend(own, column, costs, misses, 0.0)
+                column_rows = None if rows is None else rows[offsets[j] : offsets[j + 1]]
+                pull, bend = _pull_and_bend(column_rows, column, costs, misses, 0.0)
                 aim, bend = weights[j] * bend + pull, max(bend, 1e-12)
                 step = np.sign(aim) * max(abs(aim) - 1, 0) / bend - weights[j]
                 worst, work = max(worst, abs(step) * bend), work + len(column)
                 # The loss may bend more further on. A step that hardly changes the pull cannot get there.
                 while abs(step) * bend > 0.1:
-                    later = _pull_and_bend(own, column, costs, misses, step)[0]
+                    later = _pull_and_bend(column_rows, column, costs, misses, step)[0]
                     if (pull - later) / step < 1.5 * bend:
                         break
                     step /= 2
@@ -75,7 +77,8 @@ def _l1(
 def sweep_l1(design: DesignMatrix, labels: Tensor, tolerance: float) -> tuple[Tensor, bool]:
     """Weights `[P, D]`, and whether all the problems are solved, as `solve_l1` means it."""
     (offsets, rows, values), solved = design.column_entries(), []
-    weights, values = np.zeros((len(labels), design.width)), values.astype(np.float64)
+    weights = np.zeros((len(labels), design.width))
+    values = values.astype(np.float64)
     share_out(
         lambda p: solved.append(_l1(offsets, rows, values, labels[p].numpy(), tolerance, weights[p])),
         range(len(labels)),
@@ -90,7 +93,8 @@ def _simplex_threshold(point: np.ndarray) -> float:
     while True:
         before, count, total = count, 0, 0.0
         for value in point:
-            count, total = count + (value > threshold), total + value * (value > threshold)
+            count = count + (value > threshold)
+            total = total + value * (value > threshold)
         if count == before or count == 0:
             return threshold
         threshold = (total - 1) / count
@@ -109,12 +113,20 @@ def _crammer_singer(
     shares: np.ndarray,
 ) -> bool:
     """One row's distribution at a time (Keerthi et al. 2008). A round first measures the gap, and moves nothing."""
-    bends, losses = costs * squared_lengths(offsets, values, constant), np.empty(len(weights))
-    every, state, work, reach, rounds = np.flatnonzero(costs > 0), 1, 0.0, np.inf, 0
+    bends = costs * squared_lengths(offsets, values, constant)
+    losses = np.empty(len(weights))
+    every = np.flatnonzero(costs > 0)
+    state = 1
+    work = 0.0
+    reach = np.inf
+    rounds = 0
     moved, active = losses.copy(), every.copy()
     while work < 5 * _WORK and rounds < 1000:
         objective = row_dot(None, weights.ravel(), 0, weights.size, weights.ravel()) / 2
-        count, allowance, measuring, rounds = len(every), (3 + rounds // 2) * len(every), True, rounds + 1
+        count = len(every)
+        allowance = (3 + rounds // 2) * len(every)
+        measuring = True
+        rounds = rounds + 1
         active[:] = every
         while allowance > 0 and count > 0:
             kept, widest, gap = 0, 0.0, 0.0
@@ -147,7 +159,10 @@ def _crammer_singer(
                     return True
                 break
             work += count * len(weights) * (20 + len(values) / len(costs))
-            allowance, count, reach, measuring = allowance - count - 8, kept, 0.3 * widest + 1e-12, False
+            allowance = allowance - count - 8
+            count = kept
+            reach = 0.3 * widest + 1e-12
+            measuring = False
             state = shuffle(active[:count], state)
     return False
 
@@ -157,6 +172,7 @@ def sweep_shares(
 ) -> tuple[Tensor, Tensor, bool]:
     """Weights `[K, D]`, distributions `[K, N]` and whether they solve the problem of `solve_crammer_singer`."""
     rows = design.entries()
-    weights, shares = np.zeros((class_count, design.width), rows[2].dtype), np.eye(class_count)[labels.numpy()]
+    weights = np.zeros((class_count, design.width), rows[2].dtype)
+    shares = np.eye(class_count)[labels.numpy()]
     solved = _crammer_singer(*rows, labels.numpy(), costs.numpy(), tolerance, weights, shares)
     return torch.from_numpy(weights).double(), torch.from_numpy(shares).T, solved

@@ -50,7 +50,9 @@ def run_smo(
         The new beta, the new residual and the steps taken.
     """
     device = grams.device
-    beta, residual, steps = beta.clone(), residual.to(grams.dtype, copy=True), max_steps.clone()
+    beta = beta.clone()
+    residual = residual.to(grams.dtype, copy=True)
+    steps = max_steps.clone()
     arguments = [t.contiguous() for t in (grams, which, members, beta, residual, lower, upper, tolerance, steps)]
     if not (device.type == "cuda" and _ran_on_gpu(arguments)):
         from visrec_torch.solvers import smo_numba

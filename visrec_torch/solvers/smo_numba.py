@@ -164,11 +164,11 @@ def run(*tensors: Tensor) -> None:
     problems, size = arrays[2].shape
     threads = min(torch.get_num_threads(), problems)
     per_call = min(_WORK_PER_CALL // (size * int(arrays[-1].max()) + 1), problems // (8 * threads))
-    own = threading.local()
+    per_thread = threading.local()
 
     def solve(part: slice) -> None:
-        if not hasattr(own, "scratch"):
-            own.scratch = np.empty(size * size, arrays[0].dtype)
-        _solve_many(*arrays, own.scratch, part.start, part.stop)
+        if not hasattr(per_thread, "scratch"):
+            per_thread.scratch = np.empty(size * size, arrays[0].dtype)
+        _solve_many(*arrays, per_thread.scratch, part.start, part.stop)
 
     share_out(solve, spans(problems, max(1, per_call)))

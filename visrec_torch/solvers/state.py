@@ -32,11 +32,9 @@ class State:
         return type(self)(self.which, self.steps_left, *(values.gather(1, columns) for values in per_variable))
 
     def update(self, rows: Tensor, part: "State") -> None:
-        self.steps_left[rows], self.beta[rows], self.residual[rows] = (
-            part.steps_left,
-            part.beta,
-            part.residual,
-        )
+        self.steps_left[rows] = part.steps_left
+        self.beta[rows] = part.beta
+        self.residual[rows] = part.residual
 
     def sides(self) -> tuple[Tensor, Tensor]:
         """The residuals of the variables that may rise, and of those that may fall. The rest are infinite."""

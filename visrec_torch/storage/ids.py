@@ -94,7 +94,27 @@ def register[Class: ModuleClass](*, name: str) -> Callable[[Class], Class]: ...
 
 
 def register(module_class: ModuleClass | None = None, *, name: str | None = None) -> object:
-    """Let a module of your own be saved and loaded."""
+    """Let a module of your own be saved and loaded. Use it as a decorator.
+
+    It must keep each argument of its constructor as an attribute of the same name. Arguments may be numbers, strings,
+    tensors, registered modules, and lists or dicts of those.
+
+    Args:
+        module_class: a subclass of `nn.Module`.
+        name: what files call it. The default is its Python module and class, as in "my_parts.Scale". Give the old one
+            after you have renamed the class.
+
+    Example:
+        >>> import torch, visrec_torch
+        >>> @visrec_torch.register
+        ... class Scale(torch.nn.Module):
+        ...     def __init__(self, factor):
+        ...         super().__init__()
+        ...         self.factor = factor
+        >>> visrec_torch.save(Scale(3), "scale.safetensors")
+        >>> visrec_torch.load("scale.safetensors").factor
+        3
+    """
     if module_class is None:
         return partial(register, name=name)
     stored_id = PLUGIN + (name or f"{module_class.__module__}.{module_class.__name__}")

@@ -27,7 +27,19 @@ _DIGESTS, _LOOKS = "training/digests", "training/looks"  # no module's tensor ha
 
 
 def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
-    """Write a module that is built from registered classes."""
+    """Write a module as one safetensors file, which later versions open too.
+
+    Args:
+        model: made of the library's modules, `nn.Sequential` and modules that were given to `register`.
+        path: the file, which is replaced only once the new one is complete.
+
+    Example:
+        >>> import visrec_torch
+        >>> from visrec_torch import features
+        >>> visrec_torch.save(features.HOG(cell=4), "hog.safetensors")
+        >>> visrec_torch.load("hog.safetensors").cell
+        4
+    """
     tensors: dict[str, Tensor] = {}
     metadata = {"format_version": str(FORMAT_VERSION), "model": json.dumps(describe(model, tensors))}
     metadata["pixel_range"] = json.dumps(range_of(model))
@@ -71,13 +83,18 @@ def load(
     parts: bool = False,
     longest: int | None = None,
 ) -> nn.Module:
-    """A saved module, on the CPU and in eval mode.
+    """Open a saved module, on the CPU and in eval mode. No code in the file is run.
 
     Args:
         path: a model file, the folder of its run, a release-5 `.mat` file, or "person", "car" or "bicycle".
-        min_height, max_height: in pixels, of the objects that a detector looks for, in place of its own.
-        longest: the side to which a detector shrinks a larger image, in place of its own. 0 keeps images whole.
+        min_height, max_height: in input pixels, of the objects that a detector looks for, in place of its own.
         exact, viewpoints, parts: as for `PartDetector`. Without `viewpoints`, the model keeps its own setting.
+        longest: the side to which a detector shrinks a larger image, in place of its own. 0 keeps images whole.
+
+    Example:
+        >>> import visrec_torch
+        >>> visrec_torch.load("car", min_height=60).classes
+        ['car']
     """
     file = find_model(path)
     model = _read(file)

@@ -1,5 +1,6 @@
 """The settings of the robust PCA experiment, and the corrupted images that they describe."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -46,7 +47,7 @@ class PCAConfig:
 
         if isinstance(dataset, VideoDataset):
             span = dataset.test if testing else dataset.train
-            numbers = spread_over(span, max(50, min(400, -(-len(span) // 8))))
+            numbers = spread_over(span, max(50, min(400, math.ceil(len(span) / 8))))
             frames = torch.stack([small(image) for _, image in dataset.frames(numbers)])
             slopes = self.lighting * (2 * torch.rand(3, len(frames), 1, 1, generator=generator) - 1)
             ramp = torch.linspace(-1, 1, self.size)

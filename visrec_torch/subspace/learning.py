@@ -14,16 +14,29 @@ from visrec_torch.subspace.steps import inlier_chances, weighted_fit
 def fit_pca(
     pixels: Tensor, rank: int, mask: Tensor | None = None, robust: bool = True, classes: Sequence[str] | None = None
 ) -> tuple[RobustPCA, Tensor]:
-    """Subspaces of grey images, and how far each of their pixels counted, from 0 to 1.
+    """Learn subspaces of grey images with missing or outlying pixels.
 
     Args:
-        pixels: `[N, H, W]` from 0 to 255, or `[S, N, H, W]` for S subspaces at once.
-        mask: of the same shape, and true where a pixel is known.
+        pixels: `[N, H, W]` from 0 to 255, or `[S, N, H, W]` for S sets at once, each of which gets its own subspace.
+        rank: the number of eigenimages, under N.
+        mask: of the same shape as `pixels`, and true where a pixel is known.
         robust: also leave out the pixels that the other images contradict.
+        classes: a name for each set. The default is their numbers.
+
+    Returns:
+        A `RobustPCA`, and how far each pixel counted, from 0 to 1, in the shape of `pixels`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import subspace
+        >>> model, weights = subspace.fit_pca(255 * torch.rand(3, 20, 16, 16), rank=2)
+        >>> model.mean.shape, model.basis.shape
+        (torch.Size([3, 16, 16]), torch.Size([3, 2, 16, 16]))
     """
     if pixels.ndim not in (3, 4) or (mask is not None and mask.shape != pixels.shape):
         raise InputError("PCA takes grey images [N, H, W] or [S, N, H, W], and a mask of the same shape.")
-    shape, known = pixels.shape, torch.ones_like(pixels, dtype=torch.bool) if mask is None else mask.bool()
+    shape = pixels.shape
+    known = torch.ones_like(pixels, dtype=torch.bool) if mask is None else mask.bool()
     images, known = (t.float().reshape(-1, *shape[-3:]) for t in (pixels.where(known, 0), known))
     if not images.isfinite().all():
         raise InputError("The pixels hold NaN or an infinite value. Mark those as unknown in the mask.")
@@ -34,10 +47,10 @@ def fit_pca(
     centre = x.where(weights > 0, torch.nan).nanmedian(1, keepdim=True).values.nan_to_num(128.0)
     x = (x - centre) * weights
     if robust:
-        # A turning object has detail that no small subspace holds, so doubt must favour the pixel. Where a bolder
+        # A turning object has detail that no small subspace holds, so a doubtful pixel is an inlier. Where a bolder
         # start leaves far smaller residuals, as before a fixed camera, the subspace does hold the scene.
         starts = [_learn(x, centre, known, rank, boldness) for boldness in (1.0, 2.5)]
-        cautious, bold = (_spread(x - own[0], own[1], known.shape[2:]).mean((1, 2, 3)) for own in starts)
+        cautious, bold = (_spread(x - start[0], start[1], known.shape[2:]).mean((1, 2, 3)) for start in starts)
         better = ((bold < 0.3 * cautious) & (starts[1][1].sum((1, 2)) > 0.6 * weights.sum((1, 2))))[:, None, None]
         fitted, weights = (second.where(better, first) for first, second in zip(*starts, strict=True))
     else:
@@ -57,7 +70,7 @@ def _learn(x: Tensor, centre: Tensor, known: Tensor, rank: int, boldness: float 
     for step in range(rank + 4):
         for _ in range(2 if boldness else 0):
             spread = _spread(x - fitted, weights, known.shape[2:]) / (boldness if boldness and step <= rank else 1)
-            pixels, expected, before = (own.view_as(known) for own in (centre + x, centre + fitted, weights))
+            pixels, expected, before = (flat.view_as(known) for flat in (centre + x, centre + fitted, weights))
             weights = inlier_chances(pixels, expected, spread, known, before).flatten(2)
         mean, coefficients, basis = _principal(fitted.lerp(x, weights), min(step, rank))
         for _ in range(2):

@@ -19,12 +19,28 @@ def grey_thumbnails(images: Images, height: int, width: int) -> Tensor:
 
 
 class RobustPCA(Predictor):
-    """A subspace of grey `H × W` images for each of S classes. `fit_pca` makes one.
+    """A subspace of grey H × W images for each of S classes, with coefficients that ignore outlying pixels.
+
+    `fit_pca` makes one. Each argument is also an attribute.
 
     Args:
-        mean, spread: `[S, H, W]`: the mean image, and the usual size of a residual at each place.
-        basis: `[S, K, H, W]`, orthonormal eigenimages.
+        classes: a name for each subspace.
+        mean: `[S, H, W]`, the mean image, in greys from 0 to 255.
+        basis: `[S, K, H, W]`, orthonormal eigenimages, the strongest first.
         variances: `[S, K]`, of the coefficients.
+        spread: `[S, H, W]`, the usual size of a residual at each place.
+
+    Shape:
+        uint8 images of any sizes to a dict: `scores` `[N, S]` and, by the subspace that suits each image best,
+        `coefficients` `[N, K]`, `reconstructions` `[N, H, W]` and the chances of `outliers` `[N, H, W]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import subspace
+        >>> model, _ = subspace.fit_pca(255 * torch.rand(20, 16, 16), rank=2)
+        >>> images = torch.randint(256, (2, 3, 64, 64), dtype=torch.uint8)
+        >>> model(images)["reconstructions"].shape
+        torch.Size([2, 16, 16])
     """
 
     classes: list[str]
@@ -45,12 +61,14 @@ class RobustPCA(Predictor):
 
     def explain(self, pixels: Tensor, known: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Robust coefficients `[S, N, K]` of `[S, N, H, W]`, the reconstructions, and the chances of inliers."""
-        basis, mean, spread = self.basis.flatten(2), self.mean[:, None], self.spread[:, None]
+        basis = self.basis.flatten(2)
+        mean = self.mean[:, None]
+        spread = self.spread[:, None]
         unexplained = (self.variances[..., None, None] * self.basis.square()).sum(1, keepdim=True)
         centred, ridge = (pixels - mean) * known, 1 / (self.variances + 1e-3)
         fitted, chances, coefficients = torch.zeros_like(centred), known, ridge
-        for doubt in [1.0, 0.4, 0.15, 0.05, 0.02, 0.0, 0.0]:  # the tolerance narrows as the fit improves
-            tolerance = (spread.square() + doubt * unexplained).sqrt()
+        for slack in [1.0, 0.4, 0.15, 0.05, 0.02, 0.0, 0.0]:  # the tolerance narrows as the fit improves
+            tolerance = (spread.square() + slack * unexplained).sqrt()
             chances = inlier_chances(pixels, mean + fitted, tolerance, known, chances)
             coefficients = weighted_fit(
                 (chances / (spread * spread.mean([2, 3], keepdim=True))).flatten(2), centred.flatten(2), basis.mT, ridge
@@ -63,7 +81,8 @@ class RobustPCA(Predictor):
         coefficients, fitted, chances = self.explain(pixels.expand(shape), known.expand(shape))
         misfit = ((pixels - fitted).abs() / 10).log1p()
         scores = -((misfit * known).sum([2, 3]) / known.sum([1, 2]).clamp(min=1.0)).T
-        labels, rows = scores.argmax(1), torch.arange(pixels.shape[0], device=pixels.device)
+        labels = scores.argmax(1)
+        rows = torch.arange(pixels.shape[0], device=pixels.device)
         return [scores, coefficients[labels, rows], fitted[labels, rows], (1 - chances[labels, rows]) * known]
 
     def class_scores(self, inputs: Any) -> Tensor:
@@ -85,6 +104,7 @@ class RobustPCA(Predictor):
                 raise ValueError("A mask is [N, height, width], and true where a pixel is known.")
             known = (resize((mask == 0).float()[:, None], height, width)[:, 0] == 0).float()
         rows = tile_rows(pixels, 2 * self.mean.numel())
-        tiles = [self._best(tile, own) for tile, own in zip(row_tiles(pixels, rows), row_tiles(known, rows))]  # noqa: B905
+        known_tiles = row_tiles(known, rows)
+        tiles = [self._best(tile, known_tiles[number]) for number, tile in enumerate(row_tiles(pixels, rows))]
         names = ["scores", "coefficients", "reconstructions", "outliers"]
         return {names[number]: torch.cat([tile[number] for tile in tiles]) for number in range(4)}

@@ -8,9 +8,8 @@ def weighted_fit(weights: Tensor, targets: Tensor, design: Tensor, ridge: Tensor
     """Least squares `[S, A, K]` of each row of `targets` `[S, A, B]` on `design` `[S, B, K]`, with its own weights."""
     rank = design.shape[2]
     gram = (weights @ (design[..., None] * design[:, :, None]).flatten(2)).unflatten(2, [rank, rank])
-    return torch.linalg.solve_ex(gram + torch.diag_embed(ridge)[:, None], ((weights * targets) @ design)[..., None])[0][
-        ..., 0
-    ]
+    moments = ((weights * targets) @ design)[..., None]
+    return torch.linalg.solve_ex(gram + torch.diag_embed(ridge)[:, None], moments)[0].squeeze(-1)
 
 
 def _smoothing(size: int, sigma: float, like: Tensor) -> Tensor:
@@ -21,7 +20,8 @@ def _smoothing(size: int, sigma: float, like: Tensor) -> Tensor:
 
 def _outlier_density(pixels: Tensor, outliers: Tensor) -> Tensor:
     """Of each pixel's grey among its image's outliers. What covers an image often has few greys, but may have any."""
-    levels, outliers = pixels.round().clamp(0, 255).long().flatten(2), outliers.flatten(2)
+    levels = pixels.round().clamp(0, 255).long().flatten(2)
+    outliers = outliers.flatten(2)
     counts = outliers.new_zeros(levels.shape[0], levels.shape[1], 256).scatter_add(2, levels, outliers)
     counts = counts + 0.001 * levels.shape[2] / 256
     return (counts / counts.sum(2, keepdim=True)).gather(2, levels).view_as(pixels)
@@ -33,7 +33,9 @@ def inlier_chances(pixels: Tensor, fitted: Tensor, spread: Tensor, known: Tensor
     An outlier's neighbours are mostly outliers too. That tells an occluder from fine detail which the subspace
     cannot hold, and finds the pixels where an occluder happens to match. `before` is the last such estimate.
     """
-    residuals, height, width = pixels - fitted, pixels.shape[2], pixels.shape[3]
+    residuals = pixels - fitted
+    height = pixels.shape[2]
+    width = pixels.shape[3]
     # The log odds of an outlier, against an inlier whose residual has Student's t with two degrees of freedom.
     odds = 2.6 * spread * _outlier_density(pixels, known - before)
     evidence = (1.5 * ((residuals / spread).square() / 2).log1p() + odds.log()) * known

@@ -37,7 +37,8 @@ class DPMTask(DetectorTask):
 
     def __init__(self, config: DPMConfig, dataset: SceneSet, seed: int) -> None:
         super().__init__(dataset, seed)
-        self.config, self.validating_round = config, config.root_rounds + config.part_rounds
+        self.config = config
+        self.validating_round = config.root_rounds + config.part_rounds
         self.round_count, self.scenes = self.validating_round + 3, self.fitting + self.validation
         budget = config.megabytes * 2**20 / len(dataset.classes)
         self.svms = [LatentSVM(config, usable_boxes(self.fitting, name), budget) for name in dataset.classes]
@@ -126,7 +127,8 @@ class DPMTask(DetectorTask):
             self._train(number)
             return self._validate() if number == self.validating_round else {"mirrored": self.mirrored}
         detector, chosen = self._detector(), self.finished[self.validating_round]
-        detector.thresholds, detector.context = chosen["thresholds"].to(self.device), chosen["context"].to(self.device)
+        detector.thresholds = chosen["thresholds"].to(self.device)
+        detector.context = chosen["context"].to(self.device)
         if "suppression" in chosen:  # which a checkpoint of version 0.3 lacks
             detector.overlap_measure, detector.overlap = chosen["suppression"]
             scores = unseen_scores(detector, self.validation)
@@ -155,7 +157,8 @@ class TiltedScene(Scene):
     @classmethod
     def random(cls, scene: Scene, generator: torch.Generator) -> "TiltedScene":
         angle = 180 * float(torch.rand((), generator=generator))
-        before, after = torch.tensor(scene.size), torch.tensor(stretched_size(*scene.size, 2.0, angle))
+        before = torch.tensor(scene.size)
+        after = torch.tensor(stretched_size(*scene.size, 2.0, angle))
         boxes = stretch_boxes(scene.boxes, 2.0, angle, before, after)
         return cls(
             scene.source, boxes, scene.names, scene.difficult, scene.crop, pixel_range=scene.pixel_range, angle=angle

@@ -96,14 +96,21 @@ def evaluate_subspaces(model: RobustPCA, dataset: Dataset | VideoDataset, protoc
 class PCATask(Task):
     """A round for each class. The robust fit sees only the covered images."""
 
-    name, config_class, evaluates, metric_names = "subspace", PCAConfig, (RobustPCA,), ("error",)
+    name = "subspace"
+    config_class = PCAConfig
+    evaluates = (RobustPCA,)
+    metric_names = ("error",)
 
     result: PCAResult
 
     def __init__(self, config: PCAConfig, dataset: Dataset | VideoDataset, seed: int) -> None:
         super().__init__()
-        self.config, self.dataset, self.seed, self.classes = config, dataset, seed, _classes(dataset)
-        self.round_count, self.rank = len(self.classes), config.rank or (3 if isinstance(dataset, VideoDataset) else 8)
+        self.config = config
+        self.dataset = dataset
+        self.seed = seed
+        self.classes = _classes(dataset)
+        self.round_count = len(self.classes)
+        self.rank = config.rank or (3 if isinstance(dataset, VideoDataset) else 8)
         for name in self.classes:
             count = len(dataset.train) if isinstance(dataset, VideoDataset) else list(dataset.targets).count(name)
             if count <= self.rank:
@@ -125,7 +132,8 @@ class PCATask(Task):
         return evaluate_subspaces(model.to(device), dataset, protocol), tested
 
     def training_record(self) -> Training:
-        dataset, protocol = self.dataset, {key: getattr(self.config, key) for key in CORRUPTION}
+        dataset = self.dataset
+        protocol = {key: getattr(self.config, key) for key in CORRUPTION}
         sources = [] if isinstance(dataset, VideoDataset) else dataset.sources(range(len(dataset)))
         return Training.of(sources, protocol)
 

@@ -136,11 +136,13 @@ def _evaluate_windows(methods: Methods, scenes: Sequence[Scene], false_rate: flo
     background = torch.cat(each_share(methods.windows.on_background, [scene for scene in scenes if not scene.crop]))
     if len(background) == 0 or len(usable_boxes(scenes)) == 0:
         return evaluation
-    evaluation.metrics["background_windows"], negatives = len(background), methods.curves(background)
+    evaluation.metrics["background_windows"] = len(background)
+    negatives = methods.curves(background)
     for occluded in (False, True) if occlusion else (False,):
         key = "detection_rate_occluded" if occluded else "detection_rate"
         for name, positives in methods.curves(methods.windows.on_objects(scenes, occluded)[0]).items():
-            rate, scores = DetectionRate(false_rate, **UNSYNCED), torch.cat([positives, negatives[name]]).cpu()
+            rate = DetectionRate(false_rate, **UNSYNCED)
+            scores = torch.cat([positives, negatives[name]]).cpu()
             rate.update(scores, torch.arange(len(scores)) < len(positives))
             evaluation.metrics[f"{key}/{name}"] = float(rate.compute())
             evaluation.objects.setdefault(name, positives.cpu())

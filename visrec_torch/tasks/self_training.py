@@ -42,7 +42,10 @@ class SelfTrainingTask(Task):
 
     def __init__(self, config: SelfTrainingConfig, dataset: VideoDataset, seed: int) -> None:
         super().__init__()
-        self.config, self.dataset, self.seed, self.round_count = config, dataset, seed, config.detector.rounds + 2
+        self.config = config
+        self.dataset = dataset
+        self.seed = seed
+        self.round_count = config.detector.rounds + 2
         if len(dataset.train) < 10:
             raise InputError(f"Self-training needs 10 frames or more, and {dataset.name} has {len(dataset.train)}.")
         self.stored: dict[str, Any] = {}
@@ -64,7 +67,8 @@ class SelfTrainingTask(Task):
 
     def _take_frames(self) -> list[Path]:
         """A fixed number go to disk in one pass, whatever the video's length."""
-        numbers, paths = spread_over(self.dataset.train, self.round_count * self.config.frames), []
+        numbers = spread_over(self.dataset.train, self.round_count * self.config.frames)
+        paths = []
         for number, image in track(self.dataset.frames(numbers), "Frames", len(numbers)):
             paths.append(self.folder / f"frame {number}.jpg")
             frame = Frame(longest=_LONGEST).change(image[None])[0]
@@ -85,7 +89,8 @@ class SelfTrainingTask(Task):
             raise InputError("Too few of the things that move in this video look alike, or are seen whole and alone.")
         heights = boxes[:, 3] - boxes[:, 1]
         # An object may later come nearer than any has so far, as far as the bottom of the frame.
-        usual, nearest = float(heights.quantile(0.98)), float(self.labeller.geometry.height_at(self.labeller.size[1]))
+        usual = float(heights.quantile(0.98))
+        nearest = float(self.labeller.geometry.height_at(self.labeller.size[1]))
         self.heights = 0.85 * float(heights.quantile(0.02)), 1.35 * max(usual, min(nearest, 2 * usual))
         self.caches = {}
         for key in [_VERIFIED] if self.dataset.labels is None else [_VERIFIED, _UNVERIFIED]:
@@ -148,7 +153,8 @@ class SelfTrainingTask(Task):
     def _measure(self, number: int) -> dict[str, float]:
         detectors = {key: self._detector(cache, self.zoom) for key, cache in self.caches.items()}
         detect_functions = {key: lambda image, d=d: d([image.to(self.device)])[0] for key, d in detectors.items()}
-        numbers, metrics = spread_over(self.dataset.test, _CURVE_FRAMES), dict[str, float]()
+        numbers = spread_over(self.dataset.test, _CURVE_FRAMES)
+        metrics = dict[str, float]()
         for key, metric in evaluate_frames(
             detect_functions | ({} if number else {"/motion": self._motion}), self.dataset, numbers
         ).items():

@@ -48,8 +48,12 @@ def around_rotated(box: Sequence[float], degrees: float) -> Box:
     x1, y1, x2, y2 = box
     if degrees % 180 == 0:
         return x1, y1, x2, y2
-    cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
-    x, y, across, down = (x1 + x2) / 2, (y1 + y2) / 2, abs(x2 - x1) / 2, abs(y2 - y1) / 2
+    cos = abs(math.cos(math.radians(degrees)))
+    sin = abs(math.sin(math.radians(degrees)))
+    x = (x1 + x2) / 2
+    y = (y1 + y2) / 2
+    across = abs(x2 - x1) / 2
+    down = abs(y2 - y1) / 2
     across, down = across * cos + down * sin, across * sin + down * cos
     return x - across, y - down, x + across, y + down
 
@@ -129,7 +133,7 @@ def assemble(
     for labels in labelled:
         sources.setdefault(labels.image, []).append(labels)
         parts[labels.image] = later_part(parts.get(labels.image), labels.part)
-    boxed = {parts[image] for image, own in sources.items() if any(labels.objects for labels in own)}
+    boxed = {parts[image] for image, label_files in sources.items() if any(labels.objects for labels in label_files)}
     bare = {part for part, count in Counter(parts.values()).items() if count >= _FEWEST_UNLABELLED} - boxed
     unlabelled = {image for image, part in parts.items() if part in bare and part in ("val", "test")}
     surveys, unreadable = survey_images([image for image in sources if image not in unlabelled])
@@ -141,7 +145,9 @@ def assemble(
         kept = [(name, box, hard) for name, box, hard in objects if box[0] != box[2] and box[1] != box[3]]
         clicks += [image.name] * (len(objects) - len(kept))
         scenes.append(scene := Scene.of(image, kept))
-        scene.part, scene.size, scene.digest = parts[image], survey.size, survey.digest
+        scene.part = parts[image]
+        scene.size = survey.size
+        scene.digest = survey.digest
     if clicks:
         notes.append(f"Skipped {counted(len(clicks), 'box')} with no area, such as one in {clicks[0]}.")
     if (empty := sum(not scene.names for scene in scenes)) > len(scenes) / 2:
@@ -166,5 +172,7 @@ def assemble(
     for row, scene in enumerate(scenes):
         scene.pixel_range = pixel_range
         scene.group = f"relatives {groups[row]}" if groups and sizes[groups[row]] > 1 else None
-    train, test = ([scene for scene, own in zip(scenes, tested, strict=True) if own == side] for side in (False, True))
+    train, test = (
+        [scene for scene, is_tested in zip(scenes, tested, strict=True) if is_tested == side] for side in (False, True)
+    )
     return SceneSet(name, train, test, rule, notes=notes, skipped=skipped, relatives=groups)

@@ -21,15 +21,15 @@ def _identifier(value: object) -> str:
 
 
 def _by_id(path: Path, entries: list[dict[str, Any]], kind: str, key: str) -> dict[str, dict[str, Any]]:
-    found: dict[str, dict[str, Any]] = {}
+    by_id: dict[str, dict[str, Any]] = {}
     for entry in entries:
-        first = found.setdefault(_identifier(entry["id"]), entry)
+        first = by_id.setdefault(_identifier(entry["id"]), entry)
         if first[key] != entry[key]:
             raise InputError(
                 f"{path} gives the {kind} id {entry['id']} to both {first[key]} and {entry[key]}, so its boxes may "
                 "belong to either. Export the labels again."
             )
-    return found
+    return by_id
 
 
 def _object(entry: dict[str, Any], name: object) -> Marked:
@@ -52,27 +52,31 @@ def _read_file(
     path: Path, content: dict[str, Any], part: str | None, finder: ImageFinder, skipped: list[Skipped]
 ) -> list[Labels]:
     images = _by_id(path, content["images"], "image", "file_name")
-    categories, objects = _by_id(path, content["categories"], "category", "name"), defaultdict(list)
+    categories = _by_id(path, content["categories"], "category", "name")
+    objects = defaultdict(list)
     for entry in content["annotations"]:
-        image, category = _identifier(entry["image_id"]), _identifier(entry["category_id"])
+        image = _identifier(entry["image_id"])
+        category = _identifier(entry["category_id"])
         for kind, key, known in (("image", image, images), ("category", category, categories)):
             if key not in known:
                 raise InputError(f"{path} has boxes for the {kind} id {key}, which it does not list.")
         objects[image].append(_object(entry, categories[category]["name"]))
-    found = finder.find(path, (entry["file_name"] for entry in images.values()), part)
-    lost = [entry["file_name"] for entry in images.values() if entry["file_name"] not in found]
+    located = finder.find(path, (entry["file_name"] for entry in images.values()), part)
+    lost = [entry["file_name"] for entry in images.values() if entry["file_name"] not in located]
     skipped += [Skipped(path.parent / as_written(name), f"{MISSING}: {path.name} lists it") for name in lost]
     return [
-        Labels(found[entry["file_name"]], path, objects[key], part, (entry.get("width"), entry.get("height")))
+        Labels(located[entry["file_name"]], path, objects[key], part, (entry.get("width"), entry.get("height")))
         for key, entry in images.items()
-        if entry["file_name"] in found
+        if entry["file_name"] in located
     ]
 
 
 def read_coco(root: str | Path | None = None, subject: str | None = None) -> SceneSet:
     """Every COCO file under `root`, or the one that it names. A crowd counts as difficult."""
     top = given_root(root, "coco")
-    finder, labelled, skipped = ImageFinder(top), list[Labels](), list[Skipped]()
+    finder = ImageFinder(top)
+    labelled = list[Labels]()
+    skipped = list[Skipped]()
     lists = find_lists(top, ".json")
     has_instances = any(path.name.startswith("instances_") for path in lists)
     for path, part in lists.items():

@@ -70,10 +70,10 @@ class Table:
         if all(from_zero := [self.columns(name) for name in ("x0", "y0", "x1", "y1")]):
             return "corners", [columns[0] for columns in from_zero]
         for form, patterns in _BOXES.items():
-            found = [self.columns(f"(bbox|box|bb)({one})") or self.columns(one) for one in patterns]
-            if all(found):
+            matches = [self.columns(f"(bbox|box|bb)({one})") or self.columns(one) for one in patterns]
+            if all(matches):
                 # Of `w` and `width`, the shorter is the box's, and the other the image's.
-                return form, [min(columns, key=lambda column: len(self.header[column])) for columns in found]
+                return form, [min(columns, key=lambda column: len(self.header[column])) for columns in matches]
         if partial := self.columns(r"[xy](min|max|0|1|2)|bbox(es)?|box(es)?"):
             raise InputError(
                 f"{self.path} has the column {self.header[partial[0]]}, but no whole box. Give boxes four columns: "
@@ -178,11 +178,11 @@ def read_table(path: Path) -> Table | None:
             stripped = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
             filled = (row for row in stripped if any(row[1]) and not row[1][0].startswith("# "))
             first = list(islice(filled, _TITLE_ROWS + 1))
-            if found := _header_in([cells for _, cells in first]):
+            if header_row := _header_in([cells for _, cells in first]):
                 break
         else:
             return None
-        (start, header), rows = found, []
+        (start, header), rows = header_row, []
         for line, cells in [*first[start:], *filled]:
             if any(cells[len(header) :]):
                 raise InputError(

@@ -21,13 +21,13 @@ def _objects(shapes: list[dict[str, Any]]) -> list[Marked]:
     """The box around each instance. Shapes with one label and one group id are pieces of one instance."""
     points: dict[tuple[str, object], list[tuple[float, float]]] = defaultdict(list)
     for number, shape in enumerate(shapes):
-        own = [(float(x), float(y)) for x, y in shape["points"]]
+        outline = [(float(x), float(y)) for x, y in shape["points"]]
         if shape.get("shape_type") == "circle":  # its centre, and a point on it
-            (x, y), radius = own[0], math.dist(*own)
-            own = [(x - radius, y - radius), (x + radius, y + radius)]
+            (x, y), radius = outline[0], math.dist(*outline)
+            outline = [(x - radius, y - radius), (x + radius, y + radius)]
         instance = ("alone", number) if shape.get("group_id") is None else ("group", shape["group_id"])
-        points["" if shape["label"] is None else str(shape["label"]).strip(), instance] += own
-    return [(name, box_around(*zip(*own, strict=True)), False) for (name, _), own in points.items() if own]
+        points["" if shape["label"] is None else str(shape["label"]).strip(), instance] += outline
+    return [(name, box_around(*zip(*outline, strict=True)), False) for (name, _), outline in points.items() if outline]
 
 
 def read_labelme(root: str | Path | None = None, subject: str | None = None) -> SceneSet:
@@ -51,13 +51,12 @@ def read_labelme(root: str | Path | None = None, subject: str | None = None) -> 
         except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
             cause = f"{error} is missing" if isinstance(error, KeyError) else error
             raise InputError(f"{path} is not LabelMe's JSON: {cause}.") from None
-        recorded[path], passed_over = (
-            str(content.get("imagePath") or ""),
-            passed_over + len(content["shapes"]) - len(shapes),
-        )
+        recorded[path] = str(content.get("imagePath") or "")
+        passed_over = passed_over + len(content["shapes"]) - len(shapes)
 
     # LabelMe records the way from the label to its image. Where that still leads to its namesake, it holds.
-    images, led_to = set(tree.images), {path: absolute(path.parent / as_written(way)) for path, way in recorded.items()}
+    images = set(tree.images)
+    led_to = {path: absolute(path.parent / as_written(way)) for path, way in recorded.items()}
     image_of = {
         path: image for path, image in led_to.items() if image in images and folded(image.stem) == folded(path.stem)
     }

@@ -22,12 +22,12 @@ class _Home(Tree):
 
     @cached_property
     def by_tail(self) -> dict[tuple[str, ...], list[Path]]:
-        found = defaultdict(list)
+        paths_by_tail = defaultdict(list)
         for path in self.images:
             tail = _tail(Path(self.root.name, *self.place(path)))
             for start in range(len(tail)):
-                found[tail[start:]].append(path)
-        return found
+                paths_by_tail[tail[start:]].append(path)
+        return paths_by_tail
 
     @cached_property
     def folder_names(self) -> set[str]:
@@ -40,11 +40,11 @@ class _Home(Tree):
         # Where its folder is here, `cats/1.jpg` is missing, and `dogs/1.jpg` is no stand-in.
         shortest = 2 if len(tail) > 1 and tail[-2] in self.folder_names else 1
         for start in range(len(tail) - shortest + 1):
-            if found := self.by_tail.get(tail[start:]):
-                found = [path for path in found if folded(path.name) == folded(written.name)] or found
-                return [path for path in found if part is None or self.part_of(path) in (part, None)] or (
+            if candidates := self.by_tail.get(tail[start:]):
+                candidates = [path for path in candidates if folded(path.name) == folded(written.name)] or candidates
+                return [path for path in candidates if part is None or self.part_of(path) in (part, None)] or (
                     # A list may divide the images of one folder into parts of its own.
-                    found if len(tail) - start > 1 and part_named(tail[-2]) else []
+                    candidates if len(tail) - start > 1 and part_named(tail[-2]) else []
                 )
         return []
 
@@ -53,7 +53,8 @@ class ImageFinder:
     """For the lists under a `root`, or for the one list that the root is."""
 
     def __init__(self, root: Path) -> None:
-        self.top, self._homes = root if root.is_dir() else root.parent.parent, dict[Path, _Home]()
+        self.top = root if root.is_dir() else root.parent.parent
+        self._homes = dict[Path, _Home]()
 
     def home(self, listing: Path) -> _Home:
         """The list's folder or, if that has no image, as `annotations` has none, the nearest above it that has."""
@@ -71,16 +72,17 @@ class ImageFinder:
         A name is tried from `bases`, from the folders named after the list or its part, and from the list's own.
         Failing those, it is the one image whose path ends most like it.
         """
-        home, found, lost = self.home(listing), {}, []
+        home, located, lost = self.home(listing), {}, []
         folders = [os.fspath(base) for base in dict.fromkeys([*bases, *_usual_folders(home.root, listing, part)])]
         for name in dict.fromkeys(names):
             written = os.fspath(as_written(name))
             paths = (os.path.join(folder, written) for folder in folders)  # noqa: PTH118  (many times faster)
             if path := next(filter(os.path.isfile, paths), None):
-                found[name] = absolute(path)
+                located[name] = absolute(path)
             else:
                 lost.append(name)
-        taken, guessed = {path: name for name, path in found.items()}, dict[Path, str]()
+        taken = {path: name for name, path in located.items()}
+        guessed = dict[Path, str]()
         for name in lost:
             images = home.ending_like(as_written(name), part)
             if len(images) > 1:
@@ -90,8 +92,8 @@ class ImageFinder:
                 other = guessed.setdefault(images[0], name)
                 if folded(other) != folded(name):
                     raise InputError(f"{listing} lists {other} and {name}, and either may be {images[0]}.")
-                found[name] = images[0]
-        return found
+                located[name] = images[0]
+        return located
 
 
 def _has_an_image(folder: Path) -> bool:
@@ -100,7 +102,8 @@ def _has_an_image(folder: Path) -> bool:
 
 def _usual_folders(home: Path, listing: Path, part: str | None) -> list[Path]:
     """COCO's `instances_val2017.json` is for `val2017`, and other tools keep images in `images` or `data`."""
-    parents, subset = [home, home / "images"], listing.stem.removeprefix("instances_")
+    parents = [home, home / "images"]
+    subset = listing.stem.removeprefix("instances_")
     named = [parent / subset for parent in parents]
     for parent in filter(Path.is_dir, parents if part else ()):
         with os.scandir(parent) as entries:

@@ -48,14 +48,14 @@ class _Images:
         """
         part = self.tree.part_of(label)
         for number, way in enumerate(self.ways):
-            found: dict[str, list[Path]] = defaultdict(list)
+            images_by_stem: dict[str, list[Path]] = defaultdict(list)
             for folder in way(self.tree.place(label)[:-1]):
                 images = self.in_folder.get(folder, {})
                 for stem in stems & images.keys():
                     if part is None or self.tree.part_of(images[stem][0]) in (part, None):
-                        found[stem] += images[stem]
-            if found:
-                return number, found
+                        images_by_stem[stem] += images[stem]
+            if images_by_stem:
+                return number, images_by_stem
         return len(self.ways), {}
 
 
@@ -90,12 +90,15 @@ def pair_with_images(
     for label, written in labels.items():
         by_folder[label.parent].append((label, as_written(written).name))
     claims: dict[Path, list[tuple[tuple[int, bool], Path]]] = defaultdict(list)
-    for folder, own in by_folder.items():
-        stems = {folded(label.stem) for label, _ in own}
-        way, found = finder.near(own[0][0], stems | {image_stem(name) for _, name in own if name})
+    for folder, label_files in by_folder.items():
+        stems = {folded(label.stem) for label, _ in label_files}
+        way, images_by_stem = finder.near(
+            label_files[0][0], stems | {image_stem(name) for _, name in label_files if name}
+        )
         usual = way == 1 and not _LABEL_FOLDERS.isdisjoint(name.lower() for name in tree.place(folder))
-        for label, name in own:
-            by_stem, by_name = found.get(folded(label.stem)), found.get(image_stem(name))
+        for label, name in label_files:
+            by_stem = images_by_stem.get(folded(label.stem))
+            by_name = images_by_stem.get(image_stem(name))
             if by_stem and by_name and image_stem(name) not in stems:
                 raise InputError(
                     f"{label} is named after {by_stem[0]}, but says that it is for {by_name[0]}. Correct one of these."

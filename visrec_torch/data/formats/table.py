@@ -84,23 +84,23 @@ def _parts(table: Table, column: int | None, default: str | None) -> list[str | 
 
 def _rows(table: Table, part: str | None, reading: _Reading) -> Iterator[_Row]:
     subject, finder, skipped = reading.subject, reading.finder, reading.skipped
-    file, boxes, part_column = table.file_column(), table.box_columns(), table.part_column()
+    file = table.file_column()
+    boxes = table.box_columns()
+    part_column = table.part_column()
     subject_column = None if subject is None else table.column_named(str(subject))
     known = {file, part_column, subject_column, *(boxes[1] if boxes else ())}
     sides = [[c for c in table.columns(f"(image|img)?{side}") if c not in known] for side in ("width", "height")]
     others = [column for column in range(len(table.header)) if column not in {*known, *sides[0], *sides[1]}]
-    labels, parts, names = (
-        _labels(table, others, bool(boxes), reading),
-        _parts(table, part_column, part),
-        defaultdict(list),
-    )
-    for name, own in zip(table.cells(file), parts, strict=True):
-        names[own].append(name)
-    images = {own: finder.find(table.path, filter(None, listed), own) for own, listed in names.items()}
-    for (line, cells), name, own in zip(table.rows, labels, parts, strict=True):
+    labels = _labels(table, others, bool(boxes), reading)
+    parts = _parts(table, part_column, part)
+    names = defaultdict(list)
+    for name, row_part in zip(table.cells(file), parts, strict=True):
+        names[row_part].append(name)
+    images = {row_part: finder.find(table.path, filter(None, listed), row_part) for row_part, listed in names.items()}
+    for (line, cells), name, row_part in zip(table.rows, labels, parts, strict=True):
         if not cells[file]:
             skipped.append(Skipped(table.path, f"a row without a file: line {line}"))
-        elif (image := images[own].get(cells[file])) is None:
+        elif (image := images[row_part].get(cells[file])) is None:
             skipped.append(
                 Skipped(table.path.parent / as_written(cells[file]), f"{MISSING}: {table.path.name} lists it")
             )
@@ -108,7 +108,14 @@ def _rows(table: Table, part: str | None, reading: _Reading) -> Iterator[_Row]:
             box = boxes and _box(table, line, cells, *boxes)
             size = (cells[sides[0][0]], cells[sides[1][0]]) if all(sides) else (None, None)
             yield _Row(
-                image, table.path, line, name, own, None if subject_column is None else cells[subject_column], box, size
+                image,
+                table.path,
+                line,
+                name,
+                row_part,
+                None if subject_column is None else cells[subject_column],
+                box,
+                size,
             )
 
 
@@ -144,7 +151,8 @@ def _dataset(tree: Tree, rows: list[_Row], reading: _Reading) -> Dataset:
     skipped += dict.fromkeys(Skipped(row.image, "no label") for row in rows if row.image not in kept)
     if not kept:
         raise InputError(f"{tree.root} has no image with a label. {' '.join(describe_skipped(skipped))}".strip())
-    targets, parts = [row.label for row in kept.values()], [row.part for row in kept.values()]
+    targets = [row.label for row in kept.values()]
+    parts = [row.part for row in kept.values()]
     subjects = None
     if any(row.subject for row in kept.values()):
         subjects = [row.subject or tree.name_of(row.image) for row in kept.values()]
@@ -196,13 +204,14 @@ def read_csv(
         raise InputError(f"{tables[0][0].path} has no column {label}. It has {', '.join(tables[0][0].header)}.")
     rows, with_boxes = list[_Row](), {}
     for table, part in tables:
-        rows += (own := list(_rows(table, part, reading)))
-        if any(row.label for row in own):
+        rows += (table_rows := list(_rows(table, part, reading)))
+        if any(row.label for row in table_rows):
             with_boxes[table.box_columns() is not None] = table.path
     _refuse_two_spellings(rows)
     if len(with_boxes) > 1:
         raise InputError(f"{with_boxes[True]} has boxes, and {with_boxes[False]} has none. Name one as data.root.")
-    tree, images = Tree(top if top.is_dir() else reading.finder.home(top).root), [row.image for row in rows]
+    tree = Tree(top if top.is_dir() else reading.finder.home(top).root)
+    images = [row.image for row in rows]
     if not any(row.part for row in rows):
         folder_parts = parts_by_folder(tree, images)
         # A folder named train, beside one named car, is a class.

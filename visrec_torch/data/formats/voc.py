@@ -77,31 +77,34 @@ def _image_sets(tree: Tree) -> dict[Path, dict[str, str | None]]:
 
 def _apply_image_sets(tree: Tree, labelled: list[Labels], skipped: list[Skipped]) -> list[Labels]:
     """A folder's lists say which of the images below it are in the set, and in which part."""
-    image_sets, kept, left_out = _image_sets(tree), [], {one.path.stem.lower() for one in skipped}
+    image_sets = _image_sets(tree)
+    kept = []
+    left_out = {one.path.stem.lower() for one in skipped}
     by_folder = defaultdict(list)
     for labels in labelled:
         by_folder[next((folder for folder in labels.file.parents if folder in image_sets), None)].append(labels)
-    for folder, own in by_folder.items():
+    for folder, list_files in by_folder.items():
         if folder is None:
-            kept += own
+            kept += list_files
             continue
         # A name is a path within Annotations, or else one from elsewhere, of which the last part counts.
         within = {
-            labels.file: folded("/".join(labels.file.with_suffix("").parts[len(folder.parts) + 1 :])) for labels in own
+            labels.file: folded("/".join(labels.file.with_suffix("").parts[len(folder.parts) + 1 :]))
+            for labels in list_files
         }
         listed, paths = image_sets[folder], set(within.values())
         by_stem: dict[str, str | None] = {}
         for name in listed.keys() - paths:
             stem = name.rpartition("/")[2]
             by_stem[stem] = later_part(by_stem.get(stem), listed[name])
-        for labels in own:
+        for labels in list_files:
             stem = folded(labels.file.stem)
             if within[labels.file] in listed or stem in by_stem:
                 labels.part = later_part(listed.get(within[labels.file]), by_stem.get(stem)) or labels.part
                 kept.append(labels)
             else:
                 skipped.append(Skipped(labels.image, "in no list of ImageSets/Main"))
-        lost = by_stem.keys() - {folded(labels.file.stem) for labels in own} - left_out
+        lost = by_stem.keys() - {folded(labels.file.stem) for labels in list_files} - left_out
         skipped += [Skipped(folder / "Annotations" / f"{stem}.xml", MISSING) for stem in sorted(lost)]
     return kept
 

@@ -64,11 +64,11 @@ def _pair(tree: Tree, images: Sequence[Path]) -> tuple[dict[Path, Path], list[Pa
 
     @cache
     def texts(folder: Path) -> dict[str, list[Path]]:
-        found = defaultdict(list)
+        matches = defaultdict(list)
         for name in sorted(os.listdir(folder)) if folder.is_dir() else ():  # noqa: PTH208  (many times faster)
             if name.lower().endswith(".txt"):
-                found[image_stem(name[:-4])].append(folder / name)
-        return found
+                matches[image_stem(name[:-4])].append(folder / name)
+        return matches
 
     label_folders, claims = cache(_label_folders), defaultdict(list)
     for image in images:
@@ -128,7 +128,8 @@ def read_yolo(root: str | Path | None = None, subject: str | None = None) -> Sce
     ]
 
     bare = _possible_background(tree, parts, label_of)
-    background, notes = set(bare if len(bare) <= len(label_of) else ()), list(description.notes)
+    background = set(bare if len(bare) <= len(label_of) else ())
+    notes = list(description.notes)
     if background:
         notes.append(f"{counted(len(bare), 'image')} with no label file, such as {bare[0].name}, taken as background.")
     reason = "no label file: an empty one would mark it as background"

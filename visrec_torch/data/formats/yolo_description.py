@@ -71,9 +71,9 @@ def _resolve(written: str, file: Path, tree: Tree, base: str = "") -> Path | Non
         return as_given
     names = [name for name in path.parts if name not in ("/", "..")]
     # With `valid/images` missing, `images` is not it: no part's name may be dropped from the entry itself.
-    own = len(names) - len([name for name in as_written(written).parts if name not in ("/", "..")])
+    base_depth = len(names) - len([name for name in as_written(written).parts if name not in ("/", "..")])
     last = max(
-        (place for place, name in enumerate(names) if place >= max(own, len(names) - 3) and part_named(name)),
+        (place for place, name in enumerate(names) if place >= max(base_depth, len(names) - 3) and part_named(name)),
         default=len(names) - 1,
     )
     ends = (folder.joinpath(*names[start:]) for start in range(last + 1) for folder in (file.parent, tree.root))
@@ -91,10 +91,10 @@ def _listed_images(path: Path, part: str, finder: ImageFinder, bases: list[Path]
         return [path]
     lines = [line.strip().strip('"') for line in read_text(path).splitlines()]
     lines = [line for line in lines if line and not line.startswith("#")]
-    found = finder.find(path, lines, part, [path.parent, *bases])
-    lost = [line for line in lines if line not in found]
+    located = finder.find(path, lines, part, [path.parent, *bases])
+    lost = [line for line in lines if line not in located]
     skipped += [Skipped(path.parent / as_written(line), f"{MISSING}: {path.name} lists it") for line in lost]
-    return list(found.values())
+    return list(located.values())
 
 
 def _read_parts(file: Path, settings: dict[str, Any], tree: Tree, description: Description) -> None:
@@ -170,8 +170,12 @@ def read_description(tree: Tree, given: Path | None) -> Description:
         for path in tree.with_suffix(*suffixes):
             by_depth[len(path.parts)].append(path)
         for _, paths in sorted(by_depth.items()):
-            found = _lists_as_settings(paths) if ".txt" in suffixes else {path: _settings(path) for path in paths}
-            if described := [(path, _describe(path, settings, tree)) for path, settings in found.items() if settings]:
+            settings_by_path = (
+                _lists_as_settings(paths) if ".txt" in suffixes else {path: _settings(path) for path in paths}
+            )
+            if described := [
+                (path, _describe(path, settings, tree)) for path, settings in settings_by_path.items() if settings
+            ]:
                 first, description = described[0]
                 if rivals := [path for path, other in described if other != description]:
                     raise InputError(f"{first} and {rivals[0]} describe the set differently. Name one as data.root.")

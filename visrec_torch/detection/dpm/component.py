@@ -35,7 +35,8 @@ class Component:
     def untrained(cls, height: int, width: int, channels: int, device: torch.device) -> "Component":
         """A root of zeros, with no parts."""
         root = torch.zeros(height, width, channels, device=device)
-        parts, anchors = root.new_zeros(0, PART_SIDE, PART_SIDE, channels), root.new_zeros(0, 2).long()
+        parts = root.new_zeros(0, PART_SIDE, PART_SIDE, channels)
+        anchors = root.new_zeros(0, 2).long()
         return cls(root, parts, anchors, root.new_zeros(0, 4), root.new_zeros(2))
 
     @property
@@ -102,7 +103,8 @@ def assemble(
     )
     if not mirror:
         bias[1::2] = _NEVER
-    roots, sizes = stack_roots([side.root for side in both]), [side.root.shape[:2] for side in both]
+    roots = stack_roots([side.root for side in both])
+    sizes = [side.root.shape[:2] for side in both]
     return PartModel(roots, sizes, parts, anchors, deformation, bias, regression, zoom)
 
 
@@ -112,7 +114,8 @@ def extract_examples(
     """For each mirrored pair of an `assemble`d model: which windows are its own, and those as float16 examples."""
     roots = model.root_cells(pyramid, windows).half()
     part_rows = model.part_rows(pyramid, windows, model.anchor_positions(windows) + displacements, PART_SIDE)
-    parts, is_mirrored = F.embedding(part_rows, pyramid.cells.flatten(0, 1)).half(), windows[:, 1] % 2 == 1
+    parts = F.embedding(part_rows, pyramid.cells.flatten(0, 1)).half()
+    is_mirrored = windows[:, 1] % 2 == 1
     parts[is_mirrored] = mirrored_cells(parts[is_mirrored], mirrored_channels)
     dx, dy = displacements.unbind(2)
     displacements = torch.stack([torch.where(is_mirrored[:, None], -dx, dx), dy], 2)

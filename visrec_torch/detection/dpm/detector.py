@@ -1,5 +1,6 @@
 """Part models of one class or more, on one pyramid, from pixels to boxes."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -23,17 +24,36 @@ from visrec_torch.errors import InputError
 
 
 class PartDetector(BaseDetector):
-    """A `PartModel` for each class.
+    """A detector with a deformable part model for each class (Felzenszwalb et al. 2010).
 
     Args:
-        context: `[classes, classes]`: what each class gains from each other's presence, as `presence` measures it.
+        classes: their names.
+        models: a `PartModel` for each.
+        thresholds: `[classes]`, the score from which `predict` reports a box.
+        context: `[classes, classes]`: what each class gains from each other's presence in the image.
+        min_height, max_height: of the objects to look for, in pixels. `None` leaves it to the models.
         levels: scales in an octave.
         viewpoints: also search stretched copies of the image, for objects seen up to 60° from their usual side.
+        overlap, floor, overlap_measure, longest, trained_side: as for `BaseDetector`.
+        features: the `FeatureMap` that the models were trained on. `None` is HOG.
 
     Attributes:
         exact: score every part everywhere, and not only the most promising windows.
         parts: also give `parts`, the boxes `[K, P, 4]` of each detection's parts.
         views: the tilt and the direction, in degrees, of each stretched copy.
+
+    Shape:
+        A list of uint8 `[3, H, W]` of any sizes, or one `[N, 3, H, W]` tensor, to a dict for each image, best first and
+        after NMS: `boxes` `[K, 4]` as x1, y1, x2, y2 in input pixels from the image's corner, `scores` `[K]`, and
+        `labels` `[K]`, which index `classes`.
+
+    Example:
+        >>> import torch, visrec_torch
+        >>> from visrec_torch import detection
+        >>> car = visrec_torch.load("car")
+        >>> detector = detection.PartDetector(["car"], car.models, torch.tensor([-0.5]), min_height=40)
+        >>> detector([torch.zeros(3, 120, 160, dtype=torch.uint8)])[0]["boxes"].shape[1]
+        4
     """
 
     context: Tensor
@@ -59,10 +79,12 @@ class PartDetector(BaseDetector):
         if not (isinstance(levels, int) and 1 <= levels <= 20):
             raise InputError(f"levels must be a whole number from 1 to 20, not {levels!r}.")
         models = list(models)
-        self.models, self.levels, self.viewpoints = nn.ModuleList(models), levels, viewpoints
+        self.models = nn.ModuleList(models)
+        self.levels = levels
+        self.viewpoints = viewpoints
         self.features = None if features is None else as_feature_map(features)
         self.stride = 8 if features is None else int(features.stride)
-        self.margin_cells = 0 if features is None else -(-features.padding // self.stride) + 1
+        self.margin_cells = 0 if features is None else math.ceil(features.padding / self.stride) + 1
         self.exact, self.parts = False, False
         self.views = [[2.0, 36.0 * turn] for turn in range(5)]  # Morel and Yu's step of 72° over the tilt
         self.view_levels = 3  # in an octave, which keeps five more searches affordable

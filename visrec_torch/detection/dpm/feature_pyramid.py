@@ -38,7 +38,9 @@ def _halved(histograms: Tensor, axis: int) -> Tensor:
 
 def _cells(canvas: Tensor, fine_rows: int) -> Tensor:
     """Row 0, the 8-pixel cells, and the 4-pixel cells of the top `fine_rows` pixels, all 16 pixels in from the edge."""
-    count, height, width = canvas.shape[0], canvas.shape[2] - 32, canvas.shape[3] - 32
+    count = canvas.shape[0]
+    height = canvas.shape[2] - 32
+    width = canvas.shape[3] - 32
     split = 1 + height * width // 64
     cells = canvas.new_empty([count, split + fine_rows * width // 16, 32], dtype=torch.float32)
     coarse = cells[:, 1:split].view(count, height // 8, width // 8, 32)

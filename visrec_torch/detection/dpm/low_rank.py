@@ -31,7 +31,8 @@ def low_rank(filters: Tensor) -> tuple[Tensor, Tensor]:
     if channels == _HOG_CHANNELS:
         moments, rank = _hog_moments().to(filters.device), _HOG_RANK
     else:
-        moments, rank = torch.eye(channels, dtype=torch.float64, device=filters.device), channels
+        moments = torch.eye(channels, dtype=torch.float64, device=filters.device)
+        rank = channels
     whitened = filters.double() @ moments
     rows = whitened.reshape(-1, channels)
     axes = torch.linalg.eigh(rows.T @ rows).eigenvectors.flip(1)[:, :rank]

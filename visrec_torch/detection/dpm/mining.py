@@ -63,7 +63,8 @@ class SceneMiner:
         scores, displacements = model(pyramid, candidates.flatten(0, 1))
         first_candidates = candidates.shape[1] * torch.arange(len(candidates), device=candidates.device)
         best = scores.view(candidates.shape[:2]).argmax(1) + first_candidates
-        windows, displacements = candidates.flatten(0, 1)[best], displacements[best]
+        windows = candidates.flatten(0, 1)[best]
+        displacements = displacements[best]
         regression_data = windows[:, 1], truths[matched], *model.regression_features(pyramid, windows, displacements)
         return MinedWindows(matched, scores[best], self._examples(windows, displacements), regression_data)
 

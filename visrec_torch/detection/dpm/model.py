@@ -28,21 +28,31 @@ def _max_over_displacements(scores: Tensor, costs: Tensor, axis: int) -> Tensor:
 
 
 class PartModel(nn.Module):
-    """M components in mirrored pairs, each a root and P parts.
+    """One class's mixture of M components in mirrored pairs, each a root filter and P deformable parts.
 
-    A window is a row of: image, component, level, row, column.
-
-    Its row and column are those of its root's middle cell, which lies within the image.
+    Filters have the C channels of a `FeaturePyramid`: those of the features, and a constant.
 
     Args:
         roots: `[M, H, W, C]`. Each is centred on cell (H // 2, W // 2), with zeros around it.
         sizes: each root's own height and width, in cells.
         parts: `[M, P, side, side, C]`, on cells half as large.
         anchors: `[M, P, 2]`: the x and y of each part at rest, in its own cells from its root's corner.
-        deformation: `[M, P, 4]`: the costs of dx², dx, dy² and dy, for a part that moves by (dx, dy).
+        deformation: `[M, P, 4]`: the costs of dx², dx, dy² and dy, for a part that is displaced by (dx, dy).
         bias: `[M, 2]`: above half size, and from there down.
         regression: `[M, 2P + 3, 4]`: from `regression_features` to each edge's shift, in sizes of the window.
         zoom: the largest scale at which it looks, unless its detector has a `min_height`.
+
+    Shape:
+        A `FeaturePyramid` and windows `[K, 5]` to scores `[K]` and the parts' displacements `[K, P, 2]`. A window is
+        its image, component, level, row and column. The last two are those of its root's middle cell.
+
+    Example:
+        >>> import torch, visrec_torch
+        >>> car = visrec_torch.load("car")
+        >>> pyramid = car.feature_pyramid(torch.zeros(1, 3, 96, 128, dtype=torch.uint8), first=0, last=0, levels=5)
+        >>> scores, displacements = car.models[0](pyramid, torch.tensor([[0, 0, 0, 6, 8]]))
+        >>> scores.shape, displacements.shape
+        (torch.Size([1]), torch.Size([1, 8, 2]))
     """
 
     roots: Tensor
@@ -106,8 +116,12 @@ class PartModel(nn.Module):
         """The distance transform: add each part at its best displacement or, to estimate, in its best 2 × 2 block."""
         filters = (self.parts if exact else self.low_rank_parts[..., : self.rank]).flatten(0, 1).permute(0, 3, 1, 2)
         costs = (self.displacement_costs if exact else self.block_costs).flatten(0, 1).permute(1, 2, 0).contiguous()
-        parts, height, width, zoom = self.parts.shape[1], self.roots.shape[1], self.roots.shape[2], 2 if exact else 1
-        cells, halo = F.pad(cells, [self.max_displacement, self.max_displacement + 2] * 2), self.side - 1
+        parts = self.parts.shape[1]
+        height = self.roots.shape[1]
+        width = self.roots.shape[2]
+        zoom = 2 if exact else 1
+        cells = F.pad(cells, [self.max_displacement, self.max_displacement + 2] * 2)
+        halo = self.side - 1
         rows = 2 * max(32, tile_rows(cells, 256 * cells.shape[0] * cells.shape[3]))
         strips, across = torch.jit.annotate(list[Tensor], []), cells
         for top in range(0, cells.shape[2] - halo - 1, rows):
@@ -131,7 +145,9 @@ class PartModel(nn.Module):
 
         Unless `exact`, they are estimates, good for choosing windows. A place that is no window scores −∞.
         """
-        height, width, room = self.roots.shape[1], self.roots.shape[2], self.max_displacement // 2 + 1 if exact else 1
+        height = self.roots.shape[1]
+        width = self.roots.shape[2]
+        room = self.max_displacement // 2 + 1 if exact else 1
         layout = pack_levels(pyramid, skipped, [height // 2 + room, width // 2 + room])
         scores = self._all_roots(gather_canvas(pyramid.cells, pyramid.grids, layout, 1))
         if self.parts.shape[1] > 0 and (exact or self.rank > 0):
@@ -164,7 +180,9 @@ class PartModel(nn.Module):
 
     def forward(self, pyramid: FeaturePyramid, windows: Tensor) -> tuple[Tensor, Tensor]:
         """The exact scores of `windows` `[K, 5]`, and their parts' displacements `[K, P, 2]`."""
-        components, span, parts = windows[:, 1], 2 * self.max_displacement + 1, self.parts.shape[1]
+        components = windows[:, 1]
+        span = 2 * self.max_displacement + 1
+        parts = self.parts.shape[1]
         tiles = windows.split(tile_rows(windows, 4 * self.roots[0].numel()))
         scores = torch.cat(
             [
@@ -175,7 +193,9 @@ class PartModel(nn.Module):
         scores += self.bias[components, (windows[:, 2] + pyramid.first >= pyramid.levels).long()]
         if parts == 0 or len(windows) == 0:
             return scores, self.anchor_positions(windows)
-        side, table, order = self.side + span - 1, pyramid.cells.flatten(0, 1), components.argsort(stable=True)
+        side = self.side + span - 1
+        table = pyramid.cells.flatten(0, 1)
+        order = components.argsort(stable=True)
         sorted_windows = windows[order]
         rows = self.part_rows(
             pyramid, sorted_windows, self.anchor_positions(sorted_windows) - self.max_displacement, side
@@ -232,7 +252,8 @@ def best_windows(scores: Tensor, places: Tensor, count: int) -> tuple[Tensor, Te
 
     Each pair has its own share, since the estimates of different pairs do not compare.
     """
-    paired, area = scores.flatten(2).unflatten(1, [-1, 2]).flatten(2), places[0].numel()
+    paired = scores.flatten(2).unflatten(1, [-1, 2]).flatten(2)
+    area = places[0].numel()
     values, order = paired.topk(min(count, 2 * area))
     images = torch.arange(len(scores), device=scores.device)[:, None, None].expand_as(order)
     components = 2 * torch.arange(paired.shape[1], device=scores.device)[:, None] + order // area
@@ -250,5 +271,6 @@ def stack_roots(roots: Sequence[Tensor]) -> Tensor:
 
 def root_region(cells: Tensor, size: Sequence[int]) -> Tensor:
     """The middle of `[..., H, W, C]` that a root of this size covers."""
-    top, left = cells.shape[-3] // 2 - size[0] // 2, cells.shape[-2] // 2 - size[1] // 2
+    top = cells.shape[-3] // 2 - size[0] // 2
+    left = cells.shape[-2] // 2 - size[1] // 2
     return cells[..., top : top + size[0], left : left + size[1], :]

@@ -39,10 +39,8 @@ def _convert(model: Any) -> PartModel:
         rule = model.rules[symbol - 1]
         stored = model.filters[model.symbols[rule.rhs - 1].filter - 1]
         cells = weights(stored).view(32, *map(int, stored.size[::-1])).permute(2, 1, 0).clone()
-        cells, deformation = (
-            mirrored_cells(cells, mirrored_channels_of(HOG())) if stored.flip else cells,
-            getattr(rule, "def"),
-        )
+        cells = mirrored_cells(cells, mirrored_channels_of(HOG())) if stored.flip else cells
+        deformation = getattr(rule, "def")
         # Its last channel is 1 outside the image, and its moves run from the place to the anchor.
         bias = model.features.bias * weights(rule.offset) + cells[..., 31].sum()
         cells[..., 31] *= -1

@@ -78,7 +78,8 @@ class LatentSVM:
     def _mining_model(self, starts_stage: bool) -> PartModel:
         """Mining needs only some of the hardest windows, so its estimates are rougher. New parts only echo the root."""
         model = self.model()
-        model.rank, model.pruning_margin = 0 if starts_stage else max(1, 2 * model.rank // 3), 0.5
+        model.rank = 0 if starts_stage else max(1, 2 * model.rank // 3)
+        model.pruning_margin = 0.5
         return model
 
     def _clear_caches(self) -> None:
@@ -190,7 +191,8 @@ class LatentSVM:
         examples = torch.stack([*cache.positives.values(), *cache.negatives.values()])
         if untrained and self.mirror:
             aligned = align_orientations(examples[:positive_count], component.root.shape, self.mirrored_channels)
-            examples[:positive_count], cache.positives = aligned, dict(zip(cache.positives, aligned, strict=True))
+            examples[:positive_count] = aligned
+            cache.positives = dict(zip(cache.positives, aligned, strict=True))
         costs = torch.full([len(examples)], -self.config.C, device=examples.device)
         costs[:positive_count] *= -self._positive_weight(cache)
         self.components[pair], scores = component.fitted(examples, costs)
@@ -237,7 +239,8 @@ def fit_box_regression(count: int, components: Tensor, truths: Tensor, boxes: Te
     mirror_signs = torch.ones_like(features[0])
     mirror_signs[:-1:2] = -1  # of every x
     twins = components.bitwise_xor(1)
-    features, components = torch.cat([features, features * mirror_signs]), torch.cat([components, twins])
+    features = torch.cat([features, features * mirror_signs])
+    components = torch.cat([components, twins])
     shifts = torch.cat([shifts, shifts[:, [2, 1, 0, 3]] * shifts.new_tensor([-1, 1, -1, 1])])
     design = features * (components == torch.arange(count, device=components.device)[:, None])[..., None]
     ridge = 0.3 * torch.eye(len(mirror_signs), device=features.device)

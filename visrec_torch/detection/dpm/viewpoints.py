@@ -10,7 +10,8 @@ from torch.nn import functional as F
 def _matrix(tilt: float, angle: float) -> list[float]:
     """xx, xy and yy of the stretch by √tilt along `angle`, in degrees, and by 1/√tilt across it."""
     mean, half = (tilt**0.5 + tilt**-0.5) / 2, (tilt**0.5 - tilt**-0.5) / 2
-    cos, sin = math.cos(math.radians(2 * angle)), math.sin(math.radians(2 * angle))
+    cos = math.cos(math.radians(2 * angle))
+    sin = math.sin(math.radians(2 * angle))
     return [mean + half * cos, half * sin, mean - half * cos]
 
 

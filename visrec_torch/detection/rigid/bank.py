@@ -1,5 +1,6 @@
 """Templates on one feature map, which score every window of a pyramid."""
 
+import math
 from collections.abc import Iterable
 
 import torch
@@ -13,7 +14,29 @@ from visrec_torch.detection.rigid.templates import Template
 
 
 class Bank(nn.Module):
-    """Scores every window of a pyramid with each of its templates."""
+    """Templates on one feature map, which score every window of an image pyramid.
+
+    This is the form of every `Detector`'s scorer. Each has a `stride`, a `padding`, and for each template a row of
+    `windows` (height, width), of `boxes` and of `labels`. `box_list` and `label_list` hold the last two for loops in
+    Python, which must not wait for a GPU.
+
+    Args:
+        features: a `FeatureMap`.
+        templates: with filters on that map's channels.
+
+    Shape:
+        A `Pyramid` to scores `[N, templates, rows, columns]`. Window (row, column) begins at the canvas's pixel stride
+        · (row + 1, column + 1). One that is not within one level scores −∞.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import detection, features
+        >>> from visrec_torch.detection.pyramid import build_pyramid
+        >>> template = detection.LinearTemplate(torch.ones(1, 31, 4, 2), torch.zeros(()), (32, 16), (0, 0, 16, 32), 0)
+        >>> pyramid = build_pyramid(torch.zeros(1, 3, 64, 64, dtype=torch.uint8), scales=[1.0], pad=8)
+        >>> detection.Bank(features.HOG(), [template])(pyramid).shape
+        torch.Size([1, 1, 8, 8])
+    """
 
     boxes: Tensor
     labels: Tensor
@@ -22,11 +45,14 @@ class Bank(nn.Module):
         super().__init__()
         templates = list(templates)
         device = templates[0].bias.device
-        self.features, self.templates = as_feature_map(features), nn.ModuleList(templates)
+        self.features = as_feature_map(features)
+        self.templates = nn.ModuleList(templates)
         self.stride, self.padding = int(features.stride), int(features.padding)
+        border = border_cells(features, device)
         # Maps begin one cell in from the edge, as HOG's does. These cells are added to any other, or cut from it.
-        self.edge_cells = (border_cells(features, device) - 2) // 2
-        self.halo = max(0, -(-self.padding // self.stride) - 1)  # cells of context beyond that first one
+        self.edge_cells = (border - 2) // 2
+        inset = 1.5 if border % 2 else 1.0  # cells that lie between those of the pixel grid begin half a cell later
+        self.halo = max(0, math.ceil(self.padding / self.stride - inset))  # further cells of context
         self.windows = [template.window for template in templates]
         self.filter_shapes = [list(template.filters.shape[2:]) for template in templates]
         self.box_list = [template.box for template in templates]
@@ -57,7 +83,8 @@ class Bank(nn.Module):
         scores = maps.new_full([maps.shape[0], len(self.windows), shape[0], shape[1]], -float("inf"))
         strip_rows = max(64, tile_rows(maps, 64 * maps.shape[0] * maps.shape[3]))
         for number, template in enumerate(self.templates):
-            height, width = self.filter_shapes[number][0], self.filter_shapes[number][1]
+            height = self.filter_shapes[number][0]
+            width = self.filter_shapes[number][1]
             for top in range(0, maps.shape[2] - height + 1 if maps.shape[3] >= width else 0, strip_rows):
                 strip = template(maps[:, :, top : top + strip_rows + height - 1])
                 scores[:, number, top : top + strip.shape[1], : strip.shape[2]] = strip

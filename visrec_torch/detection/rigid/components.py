@@ -11,13 +11,29 @@ from visrec_torch.detection.rigid.bank import Bank
 
 
 class Components(nn.Module):
-    """A scorer, in the form of `Bank`, that combines the best score of each of the bank's templates.
+    """Scores a window by the best place of each of its components (Mohan, Papageorgiou and Poggio 2001).
 
     Args:
-        window, box: the whole window's height and width, and the object's box in it.
+        bank: a template for each component, whose `box` is the whole object's.
+        window: the whole window's height and width, in pixels.
+        box: the object's x1, y1, x2, y2, in pixels from the whole window's corner.
         places: `[components, P, 3]`, where each may be: levels down, and pixels along x and y from its usual place.
-        weights, bias: of the linear combination. With no weights the components vote: the weakest decides.
-        floor: the score below which a component is simply absent, and counts against no further.
+        weights: `[components]`, of the linear combination. With none, the components vote: the weakest decides.
+        bias: a scalar.
+        floor: the score below which a component is simply absent, and counts against the window no further.
+
+    Shape:
+        As `Bank`, with one template and a stride of 8.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import detection, features
+        >>> head = detection.LinearTemplate(torch.ones(1, 31, 2, 2), torch.zeros(()), (16, 16), (0, 0, 16, 32), 0)
+        >>> legs = detection.LinearTemplate(torch.ones(1, 31, 2, 2), torch.zeros(()), (16, 16), (0, -16, 16, 16), 0)
+        >>> bank, places = detection.Bank(features.HOG(), [head, legs]), torch.zeros(2, 1, 3, dtype=torch.int64)
+        >>> scorer = detection.Components(bank, (32, 16), (0, 0, 16, 32), places, torch.ones(2), torch.zeros(()))
+        >>> scorer.combine(torch.tensor([3.0, -9.0]).view(1, 2, 1, 1)).item()  # the hidden legs count as −1
+        2.0
     """
 
     places: Tensor
@@ -38,7 +54,9 @@ class Components(nn.Module):
         floor: float = -1.0,
     ) -> None:
         super().__init__()
-        self.bank, self.window, self.box = bank, list(window), [float(edge) for edge in box]
+        self.bank = bank
+        self.window = list(window)
+        self.box = [float(edge) for edge in box]
         self.floor = float(floor)
         self.stride, self.padding, self.windows = 8, bank.padding, [self.window]
         self.box_list, self.label_list = [self.box], bank.label_list[:1]
@@ -60,14 +78,16 @@ class Components(nn.Module):
         """From the bank's scores: each component's best score `[N, K, components]`, and which place has it."""
         cells = self._candidates(pyramid, rows, columns)[1]
         components = torch.arange(maps.shape[1], device=maps.device)[:, None]
-        xs, ys = cells[..., 0].clamp(0, maps.shape[3] - 1), cells[..., 1].clamp(0, maps.shape[2] - 1)
+        xs = cells[..., 0].clamp(0, maps.shape[3] - 1)
+        ys = cells[..., 1].clamp(0, maps.shape[2] - 1)
         places = (components * maps.shape[2] + ys) * maps.shape[3] + xs
         scores, chosen = maps.flatten(1).index_select(1, places.flatten()).unflatten(1, places.shape).max(3)
         return scores.clamp(min=-3.0), chosen  # a place outside its level scores −∞, which would spoil the sum
 
     def component_scores(self, pyramid: Pyramid) -> Tensor:
         """`[N, components, rows, columns]`, on the grid of whole windows."""
-        maps, shape = self.bank(pyramid), [size // self.stride - 2 for size in pyramid.canvas.shape[2:]]
+        maps = self.bank(pyramid)
+        shape = [size // self.stride - 2 for size in pyramid.canvas.shape[2:]]
         scores = maps.new_full([maps.shape[0], maps.shape[1], shape[0], shape[1]], -float("inf"))
         windows = whole_windows(pyramid, self.stride, self.window[0], self.window[1], shape).nonzero()
         for tile in row_tiles(windows, tile_rows(maps, 4 * self.places.numel())):

@@ -120,7 +120,8 @@ class HOGConfig(RigidConfig):
         cells = min(self.cells, max(self.cells / 2, float(sizes.prod(1).quantile(0.2)) / cell**2))
         for rows in aspect_ratio_groups(ratios, self.shapes, span=0.5):
             ratio = float(ratios[rows].median().exp().clamp(1 / 16, 16))
-            width, height = cell * math.sqrt(cells * ratio), cell * math.sqrt(cells / ratio)
+            width = cell * math.sqrt(cells * ratio)
+            height = cell * math.sqrt(cells / ratio)
             context = float((boxes[rows, 4:] / sizes[rows, 1:] * height).median())  # pixels, at the template's scale
             margin = self.margin if context >= cell / 2 else 0
             window = [cell * (max(2, round(side / cell)) + 2 * margin) for side in (height, width)]

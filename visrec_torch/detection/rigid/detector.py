@@ -23,9 +23,33 @@ def pyramid_padding(scorer: Bank | Components) -> int:
 
 
 class Detector(BaseDetector):
-    """Rigid windows on a pyramid whose scales differ by at most `step`.
+    """A sliding-window detector with rigid templates.
 
-    To `refine` is to place each box between the strides, by the scores of its neighbours.
+    Args:
+        classes: their names.
+        scorer: a `Bank` or `Components`, which scores every window of an image pyramid.
+        thresholds: `[classes]`, the score from which `predict` reports a box.
+        min_height, max_height: of the objects to look for, in pixels. `None` sets no limit above.
+        step: the most that two neighbouring scales differ by, as a factor.
+        refine: place each box between the strides, by the scores of its neighbours.
+        overlap, floor, overlap_measure, longest, trained_side: as for `BaseDetector`.
+
+    Shape:
+        A list of uint8 `[3, H, W]` of any sizes, or one `[N, 3, H, W]` tensor, to a dict for each image, best first and
+        after NMS: `boxes` `[K, 4]` as x1, y1, x2, y2 in input pixels from the image's corner, `scores` `[K]`, and
+        `labels` `[K]`, which index `classes`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import detection, features
+        >>> image = torch.zeros(3, 96, 96, dtype=torch.uint8)
+        >>> image[:, 24:56, 40:72] = 255
+        >>> window = features.HOG()(image[None, :, 8:72, 24:88])  # the square, with a cell of context
+        >>> template = detection.LinearTemplate(window, -window.square().sum() / 2, (48, 48), (8, 8, 40, 40), 0)
+        >>> bank = detection.Bank(features.HOG(), [template])
+        >>> detector = detection.Detector(["square"], bank, torch.zeros(1), min_height=31, max_height=33)
+        >>> detector([image])[0]["boxes"][0].round()
+        tensor([40., 24., 72., 56.])
     """
 
     def __init__(
@@ -44,10 +68,13 @@ class Detector(BaseDetector):
         trained_side: int = 0,
     ) -> None:
         super().__init__(classes, thresholds, overlap, floor, overlap_measure, longest, trained_side)
-        self.scorer, self.pad, self.refine = scorer, pyramid_padding(scorer), refine
+        self.scorer = scorer
+        self.pad = pyramid_padding(scorer)
+        self.refine = refine
         if not step > 1.005:
             raise InputError(f"The step between scales must be above 1.005, not {step}.")
-        self.step, self.sizes = float(step), (scorer.boxes[:, 2:] - scorer.boxes[:, :2]).tolist()
+        self.step = float(step)
+        self.sizes = (scorer.boxes[:, 2:] - scorer.boxes[:, :2]).tolist()
         self.default_min_height = self.template_height = min(size[1] for size in self.sizes)
         self.set_heights(min_height, max_height)
 
@@ -55,7 +82,8 @@ class Detector(BaseDetector):
         """Down to where no template fits. A scale finds heights within half a step, so none lies on a limit."""
         fitting = min([max(size[0] / width, size[1] / height) for size in self.sizes])
         largest = self.template_height / heights.least if heights.least > 0 else 1.0
-        smallest, half_step = max(fitting, self.template_height / heights.most), math.sqrt(self.step)
+        smallest = max(fitting, self.template_height / heights.most)
+        half_step = math.sqrt(self.step)
         if largest < smallest:
             return torch.jit.annotate(list[float], [])
         if largest < smallest * self.step:
@@ -75,8 +103,10 @@ class Detector(BaseDetector):
         if self.refine:
             corners = corners + self.scorer.stride * subcell_offsets(planes, plane, rows, columns)
         boxes = to_input(pyramid, levels, corners, self.scorer.boxes[templates])
-        scores, labels = planes[plane, rows, columns], self.scorer.labels[templates]
-        kept, groups = self.in_range(boxes, scores, heights), images * len(self.classes) + labels
+        scores = planes[plane, rows, columns]
+        labels = self.scorer.labels[templates]
+        kept = self.in_range(boxes, scores, heights)
+        groups = images * len(self.classes) + labels
         # Each class has its own allowance, so that a common one cannot crowd out a rare one. It grows with the image.
         kept = kept[top_k_per_group(scores[kept], groups[kept], 300 + planes[0].numel() // 200)]
         boxes = clip_boxes(boxes[kept], pyramid.size)

@@ -31,7 +31,8 @@ def _fit_stumps(template: BoostedTemplate, x: Tensor, labels: Tensor) -> Tensor:
     unit = scores[labels > 0].quantile(0.2).clamp(min=1)  # so that margins are near ±1, as an SVM's are
     template.places = torch.stack(torch.unravel_index(columns, template.filters.shape[1:]), 1)
     template.thresholds = stumps.thresholds[:, 0]
-    template.steps, template.bias = stumps.steps[:, 0] / unit, stumps.bias[0] / unit
+    template.steps = stumps.steps[:, 0] / unit
+    template.bias = stumps.bias[0] / unit
     template.filters = torch.zeros_like(x[0]).index_add(0, columns, template.steps).view_as(template.filters)
     return scores / unit
 
@@ -39,10 +40,13 @@ def _fit_stumps(template: BoostedTemplate, x: Tensor, labels: Tensor) -> Tensor:
 def _fit_quadratic(template: QuadraticTemplate, x: Tensor, costs: Tensor) -> Tensor:
     """With the kernel (x·z + 1)², an SVM's Σ βᵢ k(zᵢ, x) is xᵀAx + b·x + const for A = Σ βᵢ zᵢzᵢᵀ and b = 2 Σ βᵢ zᵢ."""
     kernel = Polynomial(2)
-    matrix, problem = KernelMatrix(kernel, compare_within(kernel, x)), SparseRows.from_dense(costs[None].double())
+    matrix = KernelMatrix(kernel, compare_within(kernel, x))
+    problem = SparseRows.from_dense(costs[None].double())
     solution = solve_dual([matrix], problem, [1.0], Limits(tolerance=1e-2))
-    vectors, beta = x[solution.coefficients.columns], solution.coefficients.values.float()
-    quadratic, linear = inner_products(vectors.T * beta, vectors.T), 2 * beta @ vectors
+    vectors = x[solution.coefficients.columns]
+    beta = solution.coefficients.values.float()
+    quadratic = inner_products(vectors.T * beta, vectors.T)
+    linear = 2 * beta @ vectors
     eigenvalues, eigenvectors = torch.linalg.eigh(quadratic)
     main = eigenvalues.abs().topk(len(template.gains)).indices
     filters = torch.cat([linear[None], eigenvectors[:, main].T])

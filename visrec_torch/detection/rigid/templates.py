@@ -21,15 +21,39 @@ class Template(nn.Module):
 
     def __init__(self, filters: Tensor, bias: Tensor, window: Sequence[int], box: Sequence[float], label: int) -> None:
         super().__init__()
-        self.window, self.box, self.label = list(window), [float(edge) for edge in box], label
+        self.window = list(window)
+        self.box = [float(edge) for edge in box]
+        self.label = label
         hold(self, filters=filters, bias=bias)
 
 
 class LinearTemplate(Template):
-    """One filter. A matrix product and a shifted sum are ten times as fast as convolving to one channel."""
+    """A linear classifier of a window of features, applied to every window of a map.
+
+    It is a matrix product and a shifted sum, which is ten times as fast as convolving to one channel.
+
+    Args:
+        filters: `[1, C, h, w]`.
+        bias: a scalar.
+        window: its height and width, in pixels.
+        box: the whole object's x1, y1, x2, y2, in pixels from the window's corner.
+        label: the number of the object's class.
+
+    Shape:
+        Maps `[N, C, H, W]` to scores `[N, H − h + 1, W − w + 1]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import detection
+        >>> template = detection.LinearTemplate(torch.ones(1, 1, 2, 2), torch.tensor(-1.0), (16, 16), (0, 0, 16, 16), 0)
+        >>> template(torch.ones(1, 1, 2, 3))
+        tensor([[[3., 3.]]])
+    """
 
     def forward(self, maps: Tensor) -> Tensor:
-        count, (height, width), (rows, columns) = maps.shape[0], maps.shape[2:], self.filters.shape[2:]
+        count = maps.shape[0]
+        (height, width) = maps.shape[2:]
+        (rows, columns) = self.filters.shape[2:]
         cells = count * height * width
         products = self.filters[0].flatten(1).T @ maps.permute(0, 2, 3, 1).flatten(0, 2).T
         places = cells - (rows - 1) * width - (columns - 1)
@@ -38,7 +62,28 @@ class LinearTemplate(Template):
 
 
 class BoostedTemplate(Template):
-    """Thresholds on single features, as `Stumps` has them. `filters` holds how much each feature decides."""
+    """Boosted decision stumps on a window of features, applied to every window of a map.
+
+    Args:
+        filters: `[1, C, h, w]`: how much each feature decides. Only their shape affects the scores.
+        places: `[stumps, 3]`: the channel, row and column of each stump's feature.
+        thresholds, steps: `[stumps]`: a stump adds its step where its feature is above its threshold.
+        bias: a scalar.
+        window: its height and width, in pixels.
+        box: the whole object's x1, y1, x2, y2, in pixels from the window's corner.
+        label: the number of the object's class.
+
+    Shape:
+        Maps `[N, C, H, W]` to scores `[N, H − h + 1, W − w + 1]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import detection
+        >>> stump = torch.tensor([[0, 0, 0]]), torch.tensor([0.5]), torch.tensor([2.0]), -torch.ones(())
+        >>> template = detection.BoostedTemplate(torch.zeros(1, 1, 1, 1), *stump, (8, 8), (0, 0, 8, 8), 0)
+        >>> template(torch.tensor([[[[0.0, 1.0]]]]))
+        tensor([[[-1.,  1.]]])
+    """
 
     places: Tensor
     thresholds: Tensor
@@ -59,13 +104,15 @@ class BoostedTemplate(Template):
         hold(self, places=places, thresholds=thresholds, steps=steps)
 
     def forward(self, maps: Tensor) -> Tensor:
-        rows, columns = maps.shape[2] - self.filters.shape[2] + 1, maps.shape[3] - self.filters.shape[3] + 1
+        rows = maps.shape[2] - self.filters.shape[2] + 1
+        columns = maps.shape[3] - self.filters.shape[3] + 1
         planes = maps.transpose(0, 1).contiguous()
         channels, ys, xs = self.places.unbind(1)
         # Each stump reads one stretch of memory, which holds its feature for every window in turn.
         count = planes[0].numel() - (self.filters.shape[2] - 1) * maps.shape[3] - self.filters.shape[3] + 1
         starts = channels * planes[0].numel() + ys * maps.shape[3] + xs
-        stretches, total = planes.flatten().unfold(0, count, 1), maps.new_zeros(planes[0].numel())
+        stretches = planes.flatten().unfold(0, count, 1)
+        total = maps.new_zeros(planes[0].numel())
         size = tile_rows(maps, 8 * count)
         for first in range(0, len(starts), size):
             fired = stretches[starts[first : first + size]].gt_(self.thresholds[first : first + size, None])
@@ -80,9 +127,29 @@ def standardise(windows: Tensor) -> Tensor:
 
 
 class QuadraticTemplate(Template):
-    """xᵀAx + b·x + bias for the `standardise`d window x, whatever the number of support vectors.
+    """An SVM with a quadratic kernel, applied to every window of a map.
 
-    The filters are all ones, then b, and then A's main eigenvectors, whose eigenvalues are the `gains`.
+    It computes xᵀAx + b·x + bias for the window x, centred and at about unit length, so its cost does not depend on the
+    number of support vectors.
+
+    Args:
+        filters: `[2 + rank, C, h, w]`: all ones, then b, and then A's main eigenvectors, each with a mean of zero.
+        gains: `[rank]`, their eigenvalues.
+        bias: a scalar.
+        window: its height and width, in pixels.
+        box: the whole object's x1, y1, x2, y2, in pixels from the window's corner.
+        label: the number of the object's class.
+
+    Shape:
+        Maps `[N, C, H, W]` to scores `[N, H − h + 1, W − w + 1]`.
+
+    Example:
+        >>> import torch
+        >>> from visrec_torch import detection
+        >>> filters = torch.cat([torch.ones(1, 2, 3, 3), torch.zeros(2, 2, 3, 3)])
+        >>> template = detection.QuadraticTemplate(filters, torch.ones(1), torch.ones(()), (24, 24), (0, 0, 24, 24), 0)
+        >>> template(torch.rand(1, 2, 3, 4))
+        tensor([[[1., 1.]]])
     """
 
     gains: Tensor
@@ -95,7 +162,8 @@ class QuadraticTemplate(Template):
 
     def forward(self, maps: Tensor) -> Tensor:
         maps = maps - 1  # near the mean, which keeps digits
-        sums, (rows, columns) = convolve(maps, self.filters).permute(0, 2, 3, 1), self.filters.shape[2:]
+        sums = convolve(maps, self.filters).permute(0, 2, 3, 1)
+        (rows, columns) = self.filters.shape[2:]
         squares = maps.square().sum(1).unfold(1, rows, 1).sum(3).unfold(2, columns, 1).sum(3)
         energy = (squares - sums[..., 0].square() / self.filters[0].numel()).clamp(min=0.0) + 1
         return (sums[..., 2:].square() @ self.gains) / energy + sums[..., 1] * energy.rsqrt() + self.bias

@@ -1,5 +1,6 @@
 """Training a bank of templates: a cache of positive windows, hard-negative mining, and the refits between."""
 
+import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -16,7 +17,7 @@ from visrec_torch.detection.pyramid import Pyramid, build_pyramid, scales_betwee
 from visrec_torch.detection.rigid.bank import Bank
 from visrec_torch.detection.rigid.detector import pyramid_padding
 from visrec_torch.detection.rigid.fitting import fit_template
-from visrec_torch.detection.rigid.templates import LinearTemplate, QuadraticTemplate, Template
+from visrec_torch.detection.rigid.templates import BoostedTemplate, LinearTemplate, QuadraticTemplate, Template
 from visrec_torch.detection.rigid.windows import assign_templates, is_negative, object_window
 
 _MAX_PIXELS = 2_000_000  # of the largest level that is mined, which bounds a scene's time
@@ -149,7 +150,7 @@ class WindowCache:
                     windows.clear()
                     self._fit(number)
 
-        mine_hard_negatives(len(order), -(-_BATCH // processes.count()), search, keep, refit_if_full)
+        mine_hard_negatives(len(order), math.ceil(_BATCH / processes.count()), search, keep, refit_if_full)
         for number, windows in enumerate(pending):
             self._add_negatives(number, windows)
 
@@ -198,12 +199,15 @@ class WindowCache:
         scores = fit_template(template, torch.cat([positives, negatives]), costs)[len(positives) :]
         # A window leaves the cache at a lower score than it enters at, or it would be mined and dropped in turn.
         hard_count = int((scores > HARD_NEGATIVE_SCORE - 0.1).sum())
+        if isinstance(template, BoostedTemplate):  # unlike an SVM, it would forget what lies outside its margin
+            hard_count = len(scores)
         hard = scores.topk(max(hard_count, min(len(scores), _MIN_NEGATIVES))).indices
         room = self.capacity // 2  # the other half is for the next mistakes
         if len(hard) > room and isinstance(template, LinearTemplate):
             self.negatives[number], self.counts[number] = merge_hardest(negatives, counts, hard, room)
         else:
-            self.negatives[number], self.counts[number] = negatives[hard[:room]], counts[hard[:room]]
+            self.negatives[number] = negatives[hard[:room]]
+            self.counts[number] = counts[hard[:room]]
 
 
 def _augmented(scene: Scene, image: Tensor, augmentation: int) -> tuple[Scene, Tensor, bool]:

@@ -1,5 +1,6 @@
 """The scores of single windows, on objects and on background, for the rate of false positives per window (FPPW)."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -43,7 +44,7 @@ class WindowScores:
     def on_objects(self, scenes: Sequence[Scene], occluded: bool = False) -> tuple[Tensor, Tensor]:
         """`[objects, M]` for the window that fits each object, and its class. `occluded` greys its lower 40%."""
         scorer, stride = self.scorer, self.scorer.stride
-        margin = stride * -(-max(_CONTEXT, scorer.padding, stride) // stride)
+        margin = stride * math.ceil(max(_CONTEXT, scorer.padding) / stride)
         crops: dict[int, list[Tensor]] = {}
         order: list[int] = []
         for scene, image in with_images([scene for scene in scenes if scene.names], scorer.boxes.device, "Objects"):

@@ -72,7 +72,8 @@ class Background:
 
     def blobs(self, mask: Tensor) -> Tensor:
         """The boxes of a mask's connected regions, less any thin wisp at their sides, such as a shadow."""
-        regions, boxes = scipy.ndimage.label(mask[0].cpu().numpy(), np.ones((3, 3)))[0], []
+        regions = scipy.ndimage.label(mask[0].cpu().numpy(), np.ones((3, 3)))[0]
+        boxes = []
         for number, (rows, columns) in enumerate(scipy.ndimage.find_objects(regions), 1):
             region = regions[rows, columns] == number
             if region.sum() >= _MIN_BLOB_PIXELS:

@@ -33,7 +33,8 @@ class PseudoLabels:
 
     def scene(self, name: str, verdict: int = ACCEPTED) -> Scene:
         """The boxes with this verdict are its objects, and all that is in doubt is difficult."""
-        objects, unsure = self.boxes[self.verdicts == verdict], self.boxes[self.verdicts == UNSURE]
+        objects = self.boxes[self.verdicts == verdict]
+        unsure = self.boxes[self.verdicts == UNSURE]
         explained = (iou_and_iomin(self.blobs, objects)[0] > 0.5).any(1)
         boxes = torch.cat([objects, unsure, self.blobs[~explained]]).cpu()
         return Scene(self.path, boxes, [name] * len(boxes), torch.arange(len(boxes)) >= len(objects))
@@ -87,7 +88,8 @@ class PseudoLabeller:
         if detector is not None:
             detections = detector([image])[0]
             proposed = detections["scores"] > _PROPOSAL_SCORE
-            boxes, sure = detections["boxes"][proposed], detections["scores"][proposed] > 0
+            boxes = detections["boxes"][proposed]
+            sure = detections["scores"][proposed] > 0
         if not verify:
             return PseudoLabels(path, boxes, sure.long(), blobs[:0])
         if detector is not None and len(blobs):  # a detector that learnt only from its own boxes would drift

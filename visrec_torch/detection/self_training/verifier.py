@@ -45,7 +45,9 @@ class Geometry:
         # The mode of the log aspect ratios, by a Gaussian kernel with σ = 0.2. Blobs count by their nearness to it.
         shape = shapes[(((shapes[:, None] - shapes).square() / -0.08).exp() @ counts).argmax()]
         counts *= ((shapes - shape).square() / -0.2).exp()
-        design, weights, spread = F.pad(boxes[:, 3:] / usual, [0, 1], value=1.0), counts, 0.1
+        design = F.pad(boxes[:, 3:] / usual, [0, 1], value=1.0)
+        weights = counts
+        spread = 0.1
         # Things look larger lower down. The line is a robust fit, by least squares with Geman and McClure's weights.
         for _ in range(12):
             weighted = design.T * weights
@@ -68,7 +70,8 @@ class Geometry:
         """With the usual shape, by their longer side."""
         sizes = boxes[:, 2:] - boxes[:, :2]
         heights = sizes[:, 1:] if self.aspect < 1 else sizes[:, :1] / self.aspect
-        halves, centres = torch.cat([heights * self.aspect, heights], 1) / 2, (boxes[:, :2] + boxes[:, 2:]) / 2
+        halves = torch.cat([heights * self.aspect, heights], 1) / 2
+        centres = (boxes[:, :2] + boxes[:, 2:]) / 2
         return torch.cat([centres - halves, centres + halves], 1)
 
     def patches(self, frame: Tensor, mask: Tensor, boxes: Tensor) -> Tensor:
@@ -114,7 +117,8 @@ class Verifier:
         if len(boxes) == 0:
             return boxes.new_zeros(0).long()
         shape, appearance = (_errors(self.model, patches) - self.usual[0, :, None]) / self.usual[1, :, None]
-        deviation, silhouette = self.geometry.height_deviation(boxes), self.model.mean[0]
+        deviation = self.geometry.height_deviation(boxes)
+        silhouette = self.model.mean[0]
         # Motion beside an object may be a second one, so only motion that is missing speaks against it.
         filled = (patches[0] * silhouette).sum((1, 2)) / silhouette.square().sum().clamp(min=1)
         is_reconstructed = (shape < _ACCEPT_ERROR) & (appearance < _ACCEPT_ERROR)
@@ -126,6 +130,7 @@ class Verifier:
 
 def _errors(model: RobustPCA, patches: Tensor) -> Tensor:
     """`[2, K]`: the mean residual, with each coefficient held within what the objects have shown."""
-    coefficients, limits = model.explain(patches, torch.ones_like(patches))[0], 2 * model.variances.sqrt()[:, None]
+    coefficients = model.explain(patches, torch.ones_like(patches))[0]
+    limits = 2 * model.variances.sqrt()[:, None]
     fitted = model.mean[:, None] + (coefficients.clamp(-limits, limits) @ model.basis.flatten(2)).view_as(patches)
     return (patches - fitted).abs().mean((2, 3))

@@ -93,6 +93,11 @@ class ClassificationConfig:
         """What makes each copy. The mirror comes first."""
         return [*([Mirror()] if self.mirror else []), *self.copies]
 
+    @property
+    def views(self) -> int:
+        """How many versions of a test image are scored."""
+        return 2 if self.mirror else 1
+
     def features_of(self, method: str) -> Sequence[str]:
         return self.methods[method].features or list(self.features)
 

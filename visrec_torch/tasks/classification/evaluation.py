@@ -31,9 +31,9 @@ def evaluate_classifier(
     if isinstance(model, ImageClassifier) and not dataset.holds_vectors:
         frame, class_scores = model.frame, model.class_scores
 
-        def score(own: list[int]) -> Any:
+        def score(share: list[int]) -> Any:
             return torch.cat(
-                [class_scores(images) for _, images in framed_batches(dataset, own, frame, device, "Testing")]
+                [class_scores(images) for _, images in framed_batches(dataset, share, frame, device, "Testing")]
             )
 
         scores = torch.stack(shared(score, rows.tolist())).cpu()

@@ -20,7 +20,7 @@ from visrec_torch.features.cache import FeatureCache, Item, trim
 from visrec_torch.storage.description import fingerprint
 from visrec_torch.tasks.classification.config import Change, ClassificationConfig
 
-_BATCH = 128
+_BATCH = 128  # images, enough to keep a GPU busy and few enough to hold decoded
 
 
 @dataclass
@@ -49,7 +49,7 @@ def extract(config: ClassificationConfig, dataset: Dataset, device: torch.device
     for module in used.values():
         module.to(device)
     trains = range(len(dataset)) if dataset.test is None else (~dataset.test).nonzero()[:, 0].tolist()
-    needed = [range(len(dataset))] * (1 + config.mirror) + [trains] * len(config.copies)
+    needed = [range(len(dataset))] * config.views + [trains] * len(config.copies)
     source = torch.tensor([row for rows in needed for row in rows], device=device)
     variant = torch.tensor([number for number, rows in enumerate(needed) for _ in rows], device=device)
     if config.frame is None:
@@ -79,15 +79,17 @@ def _of_images(
     }
     caches = {
         (name, variant): FeatureCache(
-            fingerprint([frame, *[Mirror()] * variant, used[name]]) + repr(dataset.pixel_range).encode(), device
+            fingerprint([frame, Mirror(), used[name]] if variant else [frame, used[name]])
+            + repr(dataset.pixel_range).encode(),
+            device,
         )
         for name, variant in items
-        if config.cache and variant <= config.mirror
+        if config.cache and variant < config.views
     }
     changes: list[Change] = [nn.Identity(), *config.changes]
 
-    def describe(own: list[int]) -> dict[tuple[str, int], dict[int, Any]]:
-        known = {key: dict.fromkeys(row for row in own if row in rows) for key, rows in items.items()}
+    def describe(share_rows: list[int]) -> dict[tuple[str, int], dict[int, Any]]:
+        known = {key: dict.fromkeys(row for row in share_rows if row in rows) for key, rows in items.items()}
         spare: dict[tuple[str, int], list[Tensor]] = {}
 
         def hold(key: tuple[str, int], row: int, item: Item | None) -> None:
@@ -101,7 +103,7 @@ def _of_images(
         for key, cache in caches.items():
             for row in known[key]:
                 hold(key, row, cache.get(dataset.digests[row]))
-        missing = sorted({row for found in known.values() for row, item in found.items() if item is None})
+        missing = sorted({row for by_row in known.values() for row, item in by_row.items() if item is None})
         for rows, images in framed_batches(dataset, missing, frame, device, "Features"):
             for variant, change in enumerate(changes):
                 wanted = {name: [row for row in rows if known[name, variant].get(row, 0) is None] for name in used}

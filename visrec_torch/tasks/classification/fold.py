@@ -68,7 +68,7 @@ class Fold:
 
     def score(self, method: str, examples: Tensor) -> Tensor:
         """Scores for some of the data set's examples, as the whole model would give them."""
-        extracted, views = self.encoded.extracted, 1 + self.encoded.config.mirror
+        extracted, views = self.encoded.extracted, self.encoded.config.views
         rows = (torch.isin(extracted.source, examples) & (extracted.variant < views)).nonzero()[:, 0]
         rows = rows[extracted.source[rows].argsort(stable=True)]
         scores = self.fit(method).module(select(self._pool(method).values, rows))

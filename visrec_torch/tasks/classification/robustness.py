@@ -15,7 +15,7 @@ from visrec_torch.data.dataset import Dataset
 from visrec_torch.features.corruptions import Corruption
 from visrec_torch.tasks.classification.extraction import framed_batches
 
-_DRAWS = 32
+_DRAWS = 32  # random subsets of the objects, enough for a steady mean
 
 
 @dataclass
@@ -66,18 +66,20 @@ class Robustness:
 
     def _subsets(self, model: ImageClassifier, seed: int) -> tuple[list[Tensor], list[Tensor]]:
         """The objects with the narrowest margins, with and without the closest pair, and random draws."""
-        machines, rule = getattr(model.head, "machines", None), getattr(model.head, "rule", None)
+        machines = getattr(model.head, "machines", None)
+        rule = getattr(model.head, "rule", None)
         if not (isinstance(machines, LinearMachines) and isinstance(rule, Tournament) and rule.class_count >= 6):
             return [], []
-        count, device = min(self.players, 2 * rule.class_count // 3), machines.weights.device
+        count = min(self.players, 2 * rule.class_count // 3)
+        device = machines.weights.device
         closest_first = rule.pairs(device).T[machines.weights.norm(dim=1).argsort(descending=True)]
         hardest = torch.tensor(list(dict.fromkeys(closest_first.flatten().tolist()))[:count], device=device)
-        luck = torch.rand(_DRAWS, rule.class_count, generator=torch.Generator().manual_seed(seed), device="cpu")
-        return [hardest, hardest[2:]], list(luck.argsort(1)[:, :count].to(device))
+        noise = torch.rand(_DRAWS, rule.class_count, generator=torch.Generator().manual_seed(seed), device="cpu")
+        return [hardest, hardest[2:]], list(noise.argsort(1)[:, :count].to(device))
 
 
 def _error(rule: Tournament, decisions: Tensor, labels: Tensor, players: Tensor) -> float:
     """Of a tournament among some objects, on their own views."""
-    own = torch.isin(labels, players)
+    is_player = torch.isin(labels, players)
     wrong = rule.rounds(decisions, players.sort().values)[-1][0] != labels
-    return float((wrong & own).sum()) / max(1, int(own.sum()))
+    return float((wrong & is_player).sum()) / max(1, int(is_player.sum()))

@@ -32,7 +32,9 @@ class ClassificationTask(Task):
     A set with test examples of its own has one round, whose model is the one kept.
     """
 
-    name, config_class, evaluates = "classification", ClassificationConfig, (ImageClassifier, VectorClassifier)
+    name = "classification"
+    config_class = ClassificationConfig
+    evaluates = (ImageClassifier, VectorClassifier)
     metric_names = "accuracy", "error", "balanced_accuracy", "balanced_error"
 
     extracted: Extracted
@@ -57,11 +59,9 @@ class ClassificationTask(Task):
             leaked = ~dataset.test & torch.isin(dataset.groups, dataset.groups[dataset.test])
             if leaked.any():
                 say(f"{int(leaked.sum())} training images are left out: their content or subject is in the test set.")
-            self.tests, self.trainings, self.round_count = (
-                dataset.test[None],
-                ~(dataset.test | leaked)[None],
-                1,
-            )
+            self.tests = dataset.test[None]
+            self.trainings = ~(dataset.test | leaked)[None]
+            self.round_count = 1
             self.protocol = "Trained and tested on the set's own split."
         if min(len(dataset.labels[training].unique()) for training in self.trainings) < 2:
             raise InputError(
@@ -106,7 +106,7 @@ class ClassificationTask(Task):
             return result
         if number not in self.ahead:  # each process takes a fold, and the later ones wait for their rounds
             numbers = range(number, min(number + processes.count(), len(self.tests)))
-            results = processes.shared(lambda own: [self._test(n, self._fold(n)) for n in own], numbers)
+            results = processes.shared(lambda share: [self._test(n, self._fold(n)) for n in share], numbers)
             self.ahead = dict(zip(numbers, results, strict=True))
         return self.ahead[number]
 
@@ -129,7 +129,8 @@ class ClassificationTask(Task):
 
     def _examples(self, training: Tensor, number: int) -> Examples:
         source, dataset = self.extracted.source, self.dataset
-        labels, groups = dataset.labels.to(source.device)[source], dataset.groups.to(source.device)[source]
+        labels = dataset.labels.to(source.device)[source]
+        groups = dataset.groups.to(source.device)[source]
         rows = torch.arange(len(source), device=source.device)
         everything = Examples(Pool([]), rows, labels, groups, self.extracted.variant == 0, len(dataset.classes))
         return replace(everything[training.to(source.device)[source]], seed=1000 * self.seed + number)
@@ -187,8 +188,8 @@ class ClassificationTask(Task):
 
 def _check(config: ClassificationConfig, dataset: Dataset) -> None:
     if len(dataset.classes) < 2:
-        found = f"only the class {dataset.classes[0]!r}" if dataset.classes else "no labelled example"
-        raise InputError(f"{dataset.name} has {found}. A classifier needs at least two classes.")
+        content = f"only the class {dataset.classes[0]!r}" if dataset.classes else "no labelled example"
+        raise InputError(f"{dataset.name} has {content}. A classifier needs at least two classes.")
     if dataset.holds_vectors != (config.frame is None):
         advice = "vectors: use experiment=svm" if dataset.holds_vectors else "images: use experiment=classify"
         raise InputError(f"This experiment cannot take {dataset.name}, which holds {advice}.")

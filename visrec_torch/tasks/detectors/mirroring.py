@@ -71,7 +71,9 @@ def classes_to_mirror(
     for seed, scenes in enumerate([spread_over(searched, 8), searched]):  # random negatives, and then hard ones
         cache.mine(scenes, lambda scene: height * frame_scale(max(scene.size), trained_side), seed)
         cache.fit()
-    held_out, plain, mirrored = _sample(validation, classes, _SCENES), Evaluation(), Evaluation()
+    held_out = _sample(validation, classes, _SCENES)
+    plain = Evaluation()
+    mirrored = Evaluation()
     plain.add_boxes(detector, held_out, dataset.rule)
     cache.add_objects(with_images(list(map(MirroredScene.like, with_objects)), device, "Objects"), ())
     cache.fit()

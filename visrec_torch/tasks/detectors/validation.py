@@ -1,4 +1,4 @@
-"""What the validation images choose for a trained detector: its suppression and its thresholds."""
+"""What the validation images choose for a trained detector: its NMS and its thresholds."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from visrec_torch.tasks.detectors.evaluation import DetectorOutput, Evaluation, 
 
 _BY_UNION = [("union", 0.3), ("union", 0.5)]  # the usual two; they keep an object in front of a larger one
 _CLEAR_GAIN = 0.01  # of AP, for which a detector's own suppression is given up
-_PROBED_SCENES = 40
+_PROBED_SCENES = 40  # which give hundreds of scores near a threshold, in a few seconds
 
 
 def choose_suppression(detector: BaseDetector, scenes: Sequence[Scene], rule: str) -> Evaluation:

@@ -51,7 +51,8 @@ def evaluate_frames(
 
 
 def evaluate_on_video(detector: BaseDetector, video: VideoDataset) -> VideoResult:
-    metrics, protocol = {}, "There are no labels, and so no test figure: data.labels names a MOT file."
+    metrics = {}
+    protocol = "There are no labels, and so no test figure: data.labels names a MOT file."
     if video.labels is not None:
         detectors = {"ap": lambda image: detector([image.to(detector.thresholds.device)])[0]}
         metrics["ap"] = float(evaluate_frames(detectors, video, video.test)["ap"].compute())
