@@ -72,7 +72,7 @@ def test_mining_resumes_to_the_same_detector(sample_run, tmp_path, stopped):
 
 @pytest.mark.parametrize("experiment", ["hog_detector", "dpm"])
 def test_two_classes_from_a_labelling_tool(experiment, tmp_path):
-    """Half of the figures lie on their side, and no split is given."""
+    """Half of the figures lie on their side, all with the head to the left, and no split is given."""
     for number, scene in enumerate(make_sample("scenes").train):
         lying = number % 8 >= 4
         to_pil(scene.source.mT if lying else scene.source).save(tmp_path / f"{number}.png")
@@ -80,14 +80,14 @@ def test_two_classes_from_a_labelling_tool(experiment, tmp_path):
         lines = [f"{int(lying)} {(a + c) / 2} {(b + d) / 2} {c - a} {d - b}" for a, b, c, d in boxes.tolist()]
         (tmp_path / f"{number}.txt").write_text("\n".join(lines))
     (tmp_path / "classes.txt").write_text("standing\nlying\n")
-    run = visrec_torch.train(experiment, "yolo", tmp_path, output_dir=tmp_path / ".run")
+    run = visrec_torch.train(experiment, "yolo", tmp_path, output_dir=tmp_path / ".run", model={"mirror": False})
     assert {"ap/standing", "ap/lying"} <= run.metrics.keys()
     for name, turn, edges in (("standing", torch.clone, [0, 1, 2, 3]), ("lying", lambda x: x.mT, [1, 0, 3, 2])):
         metric = AveragePrecision()  # on more images than the few that the run holds out
         for scene, found in zip(NEW, run.model([turn(scene.source) for scene in NEW]), strict=True):
             own = found["labels"] == run.model.classes.index(name)
             metric.update({key: value[own] for key, value in found.items()}, {"boxes": scene.boxes[:, edges]})
-        assert metric.compute() > 0.4
+        assert metric.compute() > 0.5
 
 
 def test_predict_on_a_folder_with_a_video_and_draw(sample_run, tmp_path):
