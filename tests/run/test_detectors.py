@@ -56,7 +56,8 @@ def test_learnt_geometry(tmp_path):
 def test_heights_bound_the_search(sample_run):
     folder, images = sample_run("hog_detector").output_dir, [scene.source for scene in NEW]
     boxes = torch.cat([found["boxes"] for found in visrec_torch.load(folder, min_height=60, max_height=100)(images)])
-    assert 80 < (boxes[:, 3] - boxes[:, 1]).max() <= 105
+    # The last scale lies half a step of 1.26 inside the limit, and finds what is up to half a step taller.
+    assert float((boxes[:, 3] - boxes[:, 1]).max()) == pytest.approx(100 / 1.26**0.5, rel=0.01)
     with pytest.raises(visrec_torch.InputError, match="200 megapixels"):
         visrec_torch.predict(visrec_torch.load(folder, min_height=15), torch.zeros(3, 3000, 3000, dtype=torch.uint8))
     with pytest.raises(visrec_torch.InputError, match="below min_height"):
