@@ -43,9 +43,9 @@ def test_cells_are_hog_of_the_scaled_image(device):
         image = resize(batch, *size)[1:]
         fine, coarse = (HOG(cell)(image)[0].permute(1, 2, 0)[2:-2, 2:-2] for cell in (4, 8))
         torch.testing.assert_close(level(maps, 1, number, 1)[3:-3, 3:-3, :31], fine, atol=1e-4, rtol=0)
-        assert (level(maps, 0, number, 1)[3:-3, 3:-3, :31] - coarse).abs().mean() < 0.1 * coarse.mean()
+        assert (level(maps, 0, number, 1)[3:-3, 3:-3, :31] - coarse).abs().mean() < 0.009
     assert torch.equal(level(maps, 1, 3), level(maps, 0, 1))
-    assert (level(hog_pyramid(batch, 3, 4, 2), 1, 0) - level(maps, 1, 3)).abs().mean() < 3e-3
+    assert (level(hog_pyramid(batch, 3, 4, 2), 1, 0) - level(maps, 1, 3)).abs().mean() < 1.3e-3
 
 
 def slow_score(component, maps, image, number, row, column):
@@ -86,7 +86,7 @@ def test_dense_and_sparse_scores_equal_the_definition(device):
 
 def test_mirrored_cells_are_those_of_the_mirror_image():
     cells, flipped = (F.pad(HOG(8)(images).permute(0, 2, 3, 1), [0, 1]) for images in (IMAGES, IMAGES.flip(3)))
-    assert (mirrored_cells(cells, MIRROR) - flipped).abs().mean() < (cells.flip(2) - flipped).abs().mean() / 10
+    assert (mirrored_cells(cells, MIRROR) - flipped).abs().mean() < 0.003 < (cells.flip(2) - flipped).abs().mean() / 10
 
 
 def test_examples_are_turned_to_face_one_way():
