@@ -65,7 +65,7 @@ def test_subspaces_in_a_batch_are_those_fitted_alone(images):
 
 def test_the_experiment_beats_standard_pca(sample_run):
     run = sample_run("robust_pca")
-    assert run.metrics["error/clean"] < run.metrics["error/robust"] < 0.92 * run.metrics["error/standard"]
+    assert run.metrics["error/clean"] < run.metrics["error/robust"] < 0.9 * run.metrics["error/standard"]
     assert "mean and eigenimages" in run.report.read_text()
 
 
