@@ -43,7 +43,7 @@ def test_an_earlier_model_gives_the_same_answers(path, image):
     expected = load_file(path.with_suffix(".answers"))
     assert expected["scores"].numel()
     if path.stem == "dpm":  # a box is the mean of its near copies, and the default mode may choose other ones
-        torch.testing.assert_close(found.pop("boxes"), expected.pop("boxes"), atol=1, rtol=0)
+        torch.testing.assert_close(found.pop("boxes"), expected.pop("boxes"), atol=0.1, rtol=0)
     torch.testing.assert_close(found if isinstance(found, dict) else {"scores": found}, expected, atol=2e-3, rtol=2e-3)
 
 
