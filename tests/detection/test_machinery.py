@@ -3,11 +3,13 @@ import torch
 from torch.nn import functional as F
 
 from visrec_torch import features
+from visrec_torch.data.samples import make_sample
 from visrec_torch.data.scenes import Scene
 from visrec_torch.detection import Bank, LinearTemplate, QuadraticTemplate
 from visrec_torch.detection.linear_svm import fit_linear_svm
 from visrec_torch.detection.ops import batched_nms, iou_and_iomin
 from visrec_torch.detection.pyramid import build_pyramid, locate
+from visrec_torch.detection.rigid.config import BoostConfig
 from visrec_torch.detection.rigid.fitting import fit_template
 from visrec_torch.detection.rigid.templates import standardise
 from visrec_torch.detection.rigid.training import WindowCache, merge_hardest
@@ -88,6 +90,51 @@ def test_suppression_is_greedy_and_within_groups(by_union, device):
     assert [
         float(part) for part in iou_and_iomin(torch.tensor([[0.0, 0, 4, 4]]), torch.tensor([[3.0, 0, 5, 4]]))
     ] == pytest.approx([0.2, 0.5])
+
+
+def test_a_kept_box_moves_to_the_weighted_mean_of_its_near_copies(device):
+    boxes = torch.tensor(
+        [[0.0, 0, 100, 100], [10, 0, 110, 100], [0, 20, 100, 120], [50, 0, 150, 100], [5, 0, 105, 100]]
+    )
+    scores, groups = torch.tensor([1.0, 0.9, 0.5, 0.95, 0.99]), torch.tensor([0, 0, 0, 0, 1])
+    kept, voted = batched_nms(*(values.to(device) for values in (boxes, scores, groups)), 0.4, 10)
+    weights = (
+        3 * (scores[:3] - 1)
+    ).exp()  # the fourth is suppressed but too far to vote, and the fifth is of another group
+    assert kept.tolist() == [0, 4]
+    torch.testing.assert_close(voted.cpu(), torch.stack([weights @ boxes[:3] / weights.sum(), boxes[4]]))
+
+
+def test_mining_keeps_the_hardest_windows_that_are_no_object():
+    image, pattern = torch.full([3, 160, 240], 128, dtype=torch.uint8), noise(3, 40, 24)
+    image[:, 40:80, 40:64] = image[:, 80:120, 160:184] = pattern
+    scene = Scene.of(image, [("thing", (40, 40, 64, 80), False)])
+    cache = WindowCache(linear_bank(features.HOG()), ["thing"], 2**20, 1, 1)
+    cache.add_objects([(scene, image)], [])
+    cache.templates[0].filters = cache.positives[0].float().view(1, 31, 5, 3)
+    pyramid = build_pyramid(image[None], [1.0], 24)
+    (mined,) = cache._hardest_windows(scene, pyramid, 2, torch.inf, None)
+    distances = (mined - cache.positives[0]).float().norm(dim=1)
+    assert distances[0] < 0.01 < 1 < distances[1]  # the look-alike comes first, and the object itself never
+
+
+def test_a_mirrored_class_gets_each_objects_mirror_image():
+    scene = Scene.of(noise(3, 120, 160), [("thing", (40, 40, 64, 80), False)])
+    caches = [WindowCache(linear_bank(features.HOG()), ["thing"], 2**20, 1, 1) for _ in range(2)]
+    for cache, mirrored in zip(caches, ([], ["thing"]), strict=True):
+        cache.add_objects([(scene, scene.load())], mirrored)
+    expected = features.HOG()(scene.load()[None].flip(3))[0, :, 4:9, 11:14]
+    assert [len(cache.positives[0]) for cache in caches] == [1, 2]
+    torch.testing.assert_close(caches[1].positives[0][1].float(), expected.flatten(), atol=1e-3, rtol=0)
+
+
+def test_boosting_keeps_the_negatives_that_it_has_learnt_to_reject():
+    scenes = [scene for scene in make_sample("scenes").train if scene.names][:6]
+    cache = WindowCache(BoostConfig(stumps=40, cells=16).banks(scenes, ["person"])[0], ["person"], 2**26, 1, 1)
+    cache.add_objects([(scene, scene.load()) for scene in scenes], [])
+    cache.mine(scenes, lambda _: 80, 0)
+    mined = len(cache.negatives[0])
+    assert cache.fit() == mined > 100
 
 
 def test_merged_negatives_give_the_same_svm():

@@ -1,7 +1,9 @@
 import json
+from dataclasses import replace
 
 import pytest
 import torch
+from hydra.utils import instantiate
 from torchvision.ops import box_iou
 from typer.testing import CliRunner
 
@@ -9,9 +11,14 @@ import visrec_torch
 from visrec_torch.cli import app
 from visrec_torch.data.images import to_pil
 from visrec_torch.data.samples import make_sample
+from visrec_torch.data.scenes import Scene
 from visrec_torch.data.video import read_frames, write_video
 from visrec_torch.detection.base import BaseDetector
+from visrec_torch.detection.rigid.config import ComponentsConfig
 from visrec_torch.metrics import AveragePrecision
+from visrec_torch.run.composing import compose_settings
+from visrec_torch.tasks.detectors.evaluation import Evaluation
+from visrec_torch.tasks.registry import task_named
 from visrec_torch.tasks.rigid import RigidTask
 
 NEW = [scene for scene in make_sample("scenes", draw=1).test if scene.names]
@@ -39,18 +46,65 @@ def test_finds_new_objects_anywhere_and_at_any_size(experiment, sample_run):
     assert [tuple(r["boxes"].shape) for r in model([NEW[0].source[:, :20], NEW[0].source[:, :1, :1]])] == [(0, 4)] * 2
 
 
-def test_components_report_every_method(sample_run):
+def test_covering_the_legs_defeats_every_method_but_the_combination(sample_run):
     run = sample_run("haar_components")
-    for method in ("combined", "voting", "full_body"):
-        assert run.metrics[f"detection_rate/{method}"] >= run.metrics[f"detection_rate_occluded/{method}"]
+    plain, covered = (
+        lambda name, key=key: run.metrics[f"{key}/{name}"] for key in ("detection_rate", "detection_rate_occluded")
+    )
+    assert min(map(plain, ("combined", "voting", "full_body", "legs"))) > 0.5
+    assert max(map(covered, ("voting", "full_body", "legs"))) < 0.2
+    assert covered("head") == plain("head")
+    assert covered("combined") > 0.8
     assert "Detections and their components" in run.report.read_text()
 
 
-def test_learnt_geometry(tmp_path):
-    run = visrec_torch.train(
-        "haar_components", output_dir=tmp_path, model={"learn_geometry": True, "rounds": 1, "rank": 14}
+def test_learnt_geometry_follows_objects_whose_boxes_are_off(sample_run):
+    """Every box lies an eighth of its height too high, so every component is found 12 pixels lower than usual."""
+    scorer = sample_run("haar_components").model.scorer
+    heights = [scene.boxes[0, 3] - scene.boxes[0, 1] for scene in NEW]
+    raised = [s.changed(boxes=s.boxes - h / 8 * torch.tensor([0, 1, 0, 1])) for s, h in zip(NEW, heights, strict=True)]
+    scenes = raised + [scene for scene in make_sample("scenes").test if not scene.names]
+    banks = [scorer.bank, ComponentsConfig(C=1).banks(NEW, ["person"])[1]]
+    fixed, learnt = (
+        ComponentsConfig(C=1, learn_geometry=learn).methods(banks, scenes, ["person"]).scorers["voting"].places
+        for learn in (False, True)
     )
-    assert run.metrics["detection_rate/combined"] > 0.5
+    assert (learnt.shape, int(fixed[..., 2].abs().max())) == (fixed.shape, 4)
+    assert learnt[:, 0, 2].min() >= 8
+
+
+def test_a_threshold_is_where_f1_peaks():
+    truths = [("thing", (100 * n, 0, 100 * n + 50, 50), False) for n in range(4)]
+    scene, detector = (
+        Scene.of(torch.zeros(3, 60, 900, dtype=torch.uint8), truths),
+        WholeImage(["thing"], torch.zeros(1)),
+    )
+    boxes = torch.tensor([[100.0 * n, 0, 100 * n + 50, 50] for n in (0, 5, 1, 2, 6, 7, 8, 3)])  # 5 to 8 are false
+    output = {"boxes": boxes, "scores": torch.linspace(0.8, 0.1, 8), "labels": torch.zeros(8, dtype=torch.int64)}
+    evaluation = Evaluation()
+    evaluation.add_detections(detector, [(scene, output)], "voc")
+    evaluation.set_thresholds(detector)
+    assert float(detector.thresholds) == pytest.approx(0.45)
+
+
+@pytest.mark.parametrize("experiment", ["hog_detector", "haar_components", "dpm"])
+def test_the_saved_threshold_is_chosen_and_suits_new_images(experiment, sample_run):
+    model = sample_run(experiment).model
+    results = visrec_torch.predict(model, [scene.source for scene in NEW])
+    overlaps = [box_iou(torch.tensor(r.boxes).view(-1, 4), s.boxes) for r, s in zip(results, NEW, strict=True)]
+    hits = sum(bool((iou > 0.5).any()) for iou in overlaps)
+    assert 2 * hits / (len(NEW) + sum(map(len, overlaps))) > 0.6
+    assert float(model.thresholds) not in (0, model.floor)
+
+
+@pytest.mark.parametrize("experiment", ["hog_detector", "dpm"])
+def test_training_validation_and_test_share_no_image(experiment):
+    settings, scenes = compose_settings("train", [f"experiment={experiment}"]), make_sample("scenes")
+    task_class = task_named(settings["task"])
+    task = task_class(instantiate(settings["model"]), replace(scenes, train=scenes.train * 2, test=[]), 0)
+    parts = [{scene.digest for scene in part} for part in (task.fitting, task.validation, task.test)]
+    assert sum(map(len, parts)) == len(set.union(*parts)) == len(scenes.train)
+    assert min(map(len, parts)) >= len(scenes.train) // 8
 
 
 def test_heights_bound_the_search(sample_run):

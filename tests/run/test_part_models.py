@@ -34,8 +34,8 @@ def test_views_gain_on_tilted_images(sample_run):
 
 
 def test_cached_features_are_read_back_unchanged(monkeypatch):
-    fresh = PyramidCache(-1, 3, torch.device("cpu"), cache=False)[SCENE]
-    stored = PyramidCache(-1, 3, torch.device("cpu"), cache=True)
+    detector = visrec_torch.load("car")
+    fresh, stored = PyramidCache(detector, -1, None)[SCENE], PyramidCache(detector, -1, b"")
     stored[SCENE]
     monkeypatch.setattr(Scene, "load", None)
     assert torch.equal(stored[SCENE].cells, fresh.cells)

@@ -77,13 +77,13 @@ class Job:
 
 
 @dataclass(kw_only=True)
-class Training(Job):
+class TrainingJob(Job):
     model: Any
     real_command: str = ""
 
 
 @dataclass(kw_only=True)
-class Evaluation(Job):
+class EvaluationJob(Job):
     checkpoint: str
     load: Load
 
@@ -153,11 +153,11 @@ class Schema:
         task = task_named(settings.get("task"))
         if "checkpoint" in settings:
             reports = [key for key in settings if str(key).endswith("_report")]  # one for each kind of model
-            self._check_arguments(settings, Evaluation, "", skipped=["data", *reports])
+            self._check_arguments(settings, EvaluationJob, "", skipped=["data", *reports])
             for key in reports:
                 self._checked(settings[key], dict[str, Section | None], key, None)
         else:
-            self._check_arguments(settings, Training, "", skipped=["data", "model"])
+            self._check_arguments(settings, TrainingJob, "", skipped=["data", "model"])
             if settings["metric"] not in (*task.metric_names, "accuracy"):  # which is the default
                 names = " or ".join(task.metric_names)
                 raise InputError(f"For this task, metric must be {names}, not {settings['metric']}.")
@@ -172,7 +172,7 @@ class Schema:
 
     def check_reading(self, settings: dict[str, Any]) -> None:
         """For `check`, which takes a training's settings and reads the data alone."""
-        names = list(parameters_of(Training))
+        names = list(parameters_of(TrainingJob))
         for key in settings:
             if key not in names and not self.is_variable(key):
                 raise no_such_setting(key, names)
