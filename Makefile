@@ -4,7 +4,7 @@ BIN := .venv/bin
 UV := $(or $(shell command -v uv),.uv/bin/uv)
 INSTALL := $(UV) pip install --quiet --compile-bytecode --python .venv --editable
 
-.PHONY: run test lint installs bench gpu
+.PHONY: run test lint reference installs bench gpu
 
 run: .venv/installed
 	$(BIN)/python train.py experiment=gender_svm
@@ -17,6 +17,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: .venv/installed
+	$(BIN)/python docs/reference.py build/reference
 
 installs: install-on-3.14 install-on-3.15
 
