@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+import visrec_torch
 from visrec_torch.cli import app
 
 ROOT = Path(__file__).parent.parent
@@ -73,3 +74,7 @@ def test_a_mistake_gets_a_short_message(words, cause, visrec, photos):
     result = visrec("train", *words.split())
     assert result.exit_code == 1
     assert cause in result.output.splitlines()[-1]
+
+
+def test_the_sample_is_checked_without_an_experiment():
+    assert visrec_torch.check("sample")["classes"] == ["person"]

@@ -2,6 +2,6 @@
 _target_: visrec_torch.data.samples.make_sample
 root: null
 classes: null
-kind: ${sample}
+kind: ${oc.select:sample,scenes}  # the experiment's, where there is one
 seed: 0
 draw: 0

@@ -16,7 +16,9 @@ from visrec_torch.detection.dpm.component import Component, assemble
 from visrec_torch.detection.dpm.feature_pyramid import table_rows
 from visrec_torch.detection.feature_map import border_cells
 from visrec_torch.detection.ops import iou_and_iomin
+from visrec_torch.detection.rigid.config import HOGConfig
 from visrec_torch.exporting import has_torchscript
+from visrec_torch.tasks.rigid import RigidTask
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_feature_map"
 
@@ -106,3 +108,8 @@ def test_a_part_model_scores_nearly_alike_on_hog_as_any_other_feature_map(sample
     for first, second in zip(fused(images), plain(images), strict=True):
         assert iou_and_iomin(first["boxes"][:1], second["boxes"][:1])[0] > 0.8
         assert float(second["scores"][0]) == pytest.approx(float(first["scores"][0]), abs=0.2)
+
+
+def test_a_feature_map_that_cannot_be_saved_is_refused_before_training():
+    with pytest.raises(InputError, match=r"Cannot save a Brightness.*register"):
+        RigidTask(HOGConfig(C=1, features=Brightness(8, 0)), make_sample("scenes"), 0)

@@ -42,7 +42,6 @@ from visrec_torch.tasks.base import TaskResult
 from visrec_torch.tasks.registry import task_for, task_named
 
 _SYNTHETIC = "This is synthetic sample data: its figures say nothing about real data."
-# For each kind of task: its class, what builds its model's settings, and the form in which it takes data.
 
 
 @processes.together()

@@ -157,7 +157,7 @@ def class_with_id(stored_id: str, digest: str | None) -> ModuleClass:
     if candidates:
         raise InputError(f"it needs a module named {name!r}, which may be {' or '.join(candidates)}. Import only one.")
     advice = f" If {min(namesakes)} is that one, decorate it with @register(name={name!r})." if namesakes else ""
-    raise InputError(f"it needs a module named {name!r}. Import its code first, or use --plugin.{advice}")
+    raise InputError(f"it needs a module named {name!r}. Import it, or begin with visrec --plugin FILE.{advice}")
 
 
 def _may_be_the_same(stored: str, registered: str) -> bool:

@@ -17,7 +17,7 @@ from visrec_torch.detection.dpm.pyramid_cache import PyramidCache
 from visrec_torch.detection.dpm.training import LatentSVM
 from visrec_torch.detection.dpm.viewpoints import stretch, stretch_boxes, stretched_size
 from visrec_torch.detection.ground_truth import usable_boxes
-from visrec_torch.storage.description import fingerprint
+from visrec_torch.storage.description import describe, fingerprint
 from visrec_torch.tasks.detectors.evaluation import DetectionResult, Evaluation, evaluate_detector
 from visrec_torch.tasks.detectors.task import DetectorTask
 from visrec_torch.tasks.detectors.validation import carry_thresholds, choose_suppression, unseen_scores
@@ -42,7 +42,7 @@ class DPMTask(DetectorTask):
         self.round_count, self.scenes = self.validating_round + 3, self.fitting + self.validation
         budget = config.megabytes * 2**20 / len(dataset.classes)
         self.svms = [LatentSVM(config, usable_boxes(self.fitting, name), budget) for name in dataset.classes]
-        self._detector()  # so that bad heights fail at once
+        describe(self._detector(), {})  # so that bad heights, or a feature that cannot be saved, fail at once
 
     @classmethod
     def evaluate_scenes(cls, detector: Any, dataset: SceneSet, scenes: Sequence[Scene]) -> DetectionResult:

@@ -14,6 +14,7 @@ from visrec_torch.detection.rigid.config import Methods, RigidConfig
 from visrec_torch.detection.rigid.training import WindowCache
 from visrec_torch.detection.rigid.windows import Scorer
 from visrec_torch.metrics import DetectionRate
+from visrec_torch.storage.description import describe
 from visrec_torch.tasks.detectors.evaluation import (
     FALSE_RATES,
     UNSYNCED,
@@ -43,7 +44,7 @@ class RigidTask(DetectorTask):
         # Beyond a threefold enlargement, a window holds nothing but blur.
         least, most = dataset.heights or (max(self.least_height(self.seen), template_height / 3), None)
         self.heights = config.min_height or min(least, config.max_height or least), config.max_height or most
-        self._detector(banks[0])  # so that bad heights fail at once
+        describe(self._detector(banks[0]), {})  # so that bad heights, or a feature that cannot be saved, fail at once
 
     @classmethod
     def evaluate_scenes(cls, detector: Any, dataset: SceneSet, scenes: Sequence[Scene]) -> DetectionResult:

@@ -24,12 +24,14 @@ from visrec_torch.detection.mining import HARD_NEGATIVE_SCORE, mine_hard_negativ
 from visrec_torch.detection.ops import log_aspect_ratios
 from visrec_torch.features import HOG
 
+# A pair is a component and its mirror image, which share their weights and their examples.
 _ROOT_CELLS = 3000 / 64, 5000 / 64  # the least and the most: voc-release5's areas in pixels, for cells of 8 × 8
 _FEW_POSITIVES = 300  # of a pair, below which each counts for more
 _EASY_NEGATIVES = 600  # of a pair, that are kept outside the margin
 _NEGATIVES_PER_SCENE = 12  # of a pair; more would be near copies of each other
 _FIRST_NEGATIVES, _EDGE_NEGATIVES = 1000, 300  # of a pair: for a stage's first fit, and on the images' edges
 _REFIT_LOSS = 0.3  # new hinge loss for each example, from which a pair is fitted again within a round
+_OBJECT_KEYS, _WINDOW_KEYS = 2**20, 2**40  # more than one scene has, so that a key tells the scene too
 _Mined = tuple[MinedWindows | None, MinedWindows | None]  # a scene's positives and negatives
 
 
@@ -125,6 +127,7 @@ class LatentSVM:
             positives = miner.latent_positives(ratio_borders)
             if starts_stage and position * per_scene >= self.capacity // 3:
                 return positives, None
+            # They are spread evenly. Where the scenes outnumber them, the first scenes give one each.
             edge_count = min(math.ceil(_EDGE_NEGATIVES / scene_count), per_scene) if position < _EDGE_NEGATIVES else 0
             min_score = -torch.inf if starts_stage else HARD_NEGATIVE_SCORE
             return positives, miner.hard_negatives(per_scene, edge_count, min_score)
@@ -153,7 +156,7 @@ class LatentSVM:
             self.regression = fit_box_regression(len(model.sizes), *columns)
 
     def _add_positives(self, mined: MinedWindows, scene_number: int) -> None:
-        keys = mined.keys + scene_number * 2**20
+        keys = mined.keys + scene_number * _OBJECT_KEYS
         is_known = [any(key in cache.positives for cache in self.caches) for key in keys.tolist()]
         is_new = ~keys.new_tensor(is_known, dtype=torch.bool)
         for cache, (rows, examples) in zip(self.caches, mined.examples, strict=True):
@@ -165,7 +168,7 @@ class LatentSVM:
             cache.new_loss += self._positive_weight(cache) * hinge_loss
 
     def _add_negatives(self, mined: MinedWindows, scene_number: int) -> None:
-        keys = mined.keys + scene_number * 2**40
+        keys = mined.keys + scene_number * _WINDOW_KEYS
         for cache, (rows, examples) in zip(self.caches, mined.examples, strict=True):
             is_new = ~rows.new_tensor([key in cache.negatives for key in keys[rows].tolist()], dtype=torch.bool)
             cache.new_loss += float((mined.scores[rows[is_new]] + 1).clamp(min=0).sum())
@@ -193,6 +196,7 @@ class LatentSVM:
             aligned = align_orientations(examples[:positive_count], component.root.shape, self.mirrored_channels)
             examples[:positive_count] = aligned
             cache.positives = dict(zip(cache.positives, aligned, strict=True))
+        # A cost has its example's label as its sign.
         costs = torch.full([len(examples)], -self.config.C, device=examples.device)
         costs[:positive_count] *= -self._positive_weight(cache)
         self.components[pair], scores = component.fitted(examples, costs)
