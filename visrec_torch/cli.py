@@ -26,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 _FOR_HYDRA = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
-Model = Annotated[Path, typer.Argument(help="A model file, the folder of its run, or person, car or bicycle.")]
+Model = Annotated[Path, typer.Argument(help="A model file, the folder of its run, or person, car, bicycle or voc.")]
 Longest = Annotated[
     int | None, typer.Option(min=0, help="Pixels to which a detector shrinks a larger image; 0 keeps it whole.")
 ]
@@ -169,7 +169,7 @@ def index(
     folder: Index,
     models: Annotated[
         list[str] | None,
-        typer.Option("--model", help="A detector, in place of the pretrained three. Repeat it for more."),
+        typer.Option("--model", help="A detector, such as voc, in place of person, car and bicycle. Repeat it for more."),
     ] = None,
     rate: Annotated[float, typer.Option(help="Frames a second to search in videos.")] = 2.0,
     longest: Longest = None,

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from visrec_torch.errors import InputError
 
-PRETRAINED = ("person", "car", "bicycle")
+PART_MODELS = ("person", "car", "bicycle")
+PRETRAINED = (*PART_MODELS, "voc")
 _WEIGHTS = Path(__file__).parents[1] / "weights"
 
 

@@ -33,12 +33,13 @@ def library_digest() -> str:
 def plugin_digest(definitions: Iterable[Any]) -> str:
     """Of the files that define these classes or functions, and of the user's files that those import.
 
-    visrec_torch's and torch's are left out. Code that was typed at a prompt has no file, and so never matches again.
+    visrec_torch's, torch's and timm's are left out. Code that was typed at a prompt has no file, and so never
+    matches again.
     """
     sources: dict[str, bytes] = {}
     for definition in definitions:
         module = getattr(definition, "__module__", None) or ""
-        if module.partition(".")[0] in ("visrec_torch", "torch", "builtins"):
+        if module.partition(".")[0] in ("visrec_torch", "torch", "timm", "builtins"):
             continue
         if file := getattr(sys.modules.get(module), "__file__", None):
             _add_with_imports(module, Path(file), sources)

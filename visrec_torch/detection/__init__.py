@@ -4,6 +4,8 @@ from visrec_torch.detection.base import BaseDetector
 from visrec_torch.detection.dpm.detector import PartDetector
 from visrec_torch.detection.dpm.model import PartModel
 from visrec_torch.detection.feature_map import FeatureMap
+from visrec_torch.detection.pretrained.detector import PretrainedDetector
+from visrec_torch.detection.pretrained.head import DetectionHead
 from visrec_torch.detection.rigid.bank import Bank
 from visrec_torch.detection.rigid.components import Components
 from visrec_torch.detection.rigid.detector import Detector
@@ -14,10 +16,12 @@ __all__ = [
     "BaseDetector",
     "BoostedTemplate",
     "Components",
+    "DetectionHead",
     "Detector",
     "FeatureMap",
     "LinearTemplate",
     "PartDetector",
     "PartModel",
+    "PretrainedDetector",
     "QuadraticTemplate",
 ]

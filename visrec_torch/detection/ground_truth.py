@@ -1,7 +1,7 @@
 """The labelled boxes of training scenes, as every detector's training reads them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 
 import torch
 from torch import Tensor
@@ -15,7 +15,9 @@ _NEGATIVE_IOU = 0.3  # the most that a negative window overlaps an object, as in
 _MIN_GROUP = 25  # boxes, under which a template of their own would overfit
 
 
-def with_images(scenes: Sequence[Scene], device: torch.device, description: str) -> Iterator[tuple[Scene, Tensor]]:
+def with_images(
+    scenes: Sequence[Scene], device: torch.device, description: str
+) -> Generator[tuple[Scene, Tensor], None, None]:
     """Each scene and its pixels, which are decoded ahead. `description` titles the progress."""
     images = in_threads(lambda scene: scene.load(), scenes, 2)
     for scene, image in track(zip(scenes, images, strict=True), description, len(scenes)):

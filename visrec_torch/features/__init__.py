@@ -12,6 +12,7 @@ from visrec_torch.features.hog import HOG, TexturedHOG
 from visrec_torch.features.images import Frame, Mirror, Resize
 from visrec_torch.features.local import SIFT, LocalFeatures
 from visrec_torch.features.moments import SIFTMoments
+from visrec_torch.features.network_map import NetworkMap, pretrained_map
 from visrec_torch.features.pixels import LocalLevels, RangeLearner, Rescale, Thumbnail, Vectors
 from visrec_torch.features.sets import SetGaussians, SetLearner, Sets
 from visrec_torch.features.vocabulary import Bag, Codebook, VocabularyLearner
@@ -35,6 +36,7 @@ __all__ = [
     "LocalFeatures",
     "LocalLevels",
     "Mirror",
+    "NetworkMap",
     "Normalise",
     "RangeLearner",
     "Rescale",
@@ -50,4 +52,5 @@ __all__ = [
     "VocabularyLearner",
     "WeakCounts",
     "pretrained_backbone",
+    "pretrained_map",
 ]

@@ -1,6 +1,9 @@
 """A frozen network from timm, as a feature."""
 
 import difflib
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -12,7 +15,8 @@ from visrec_torch.errors import InputError
 from visrec_torch.features.images import Images, Resize
 
 
-def _create(name: str, size: int, pretrained: bool) -> Any:
+def timm_with(name: str) -> Any:
+    """The timm package, once it is known to have this network."""
     try:
         import timm
     except ImportError:
@@ -23,6 +27,32 @@ def _create(name: str, size: int, pretrained: bool) -> Any:
     architecture, _, tag = name.partition(".")
     if tag and name not in (tagged := timm.list_pretrained(f"{architecture}.*")):
         raise InputError(f"timm has no weights {tag!r} for {architecture}. Choose from {', '.join(tagged) or 'none'}.")
+    return timm
+
+
+@contextmanager
+def fetching(name: str) -> Iterator[None]:
+    """Around the download of a network's weights."""
+    logger = logging.getLogger("timm")
+    level = logger.level
+    logger.setLevel(logging.ERROR)  # it warns of the classifier's weights, which are left out on purpose
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # the hub's client has many kinds of its own
+        raise InputError(f"Cannot fetch the weights of {name}: {' '.join(str(error).split())}") from None
+    finally:
+        logger.setLevel(level)
+
+
+def hold_pixel_statistics(module: nn.Module, network: Any) -> None:
+    """As `mean` and `std`: what the network takes from its input, and divides it by, in grey levels."""
+    hold(module, **{key: 255 * torch.tensor(network.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std")})
+
+
+def _create(name: str, size: int, pretrained: bool) -> Any:
+    timm = timm_with(name)
     sized: Any = {"img_size": size} if timm.get_pretrained_cfg_value(name, "fixed_input_size") else {}
     return timm.create_model(name, pretrained, num_classes=0, scriptable=True, **sized)
 
@@ -54,9 +84,7 @@ class Backbone(nn.Module):
         super().__init__()
         self.name, self.size, self.resize = name, size, Resize(size, size)
         self.network = _create(name, size, False).eval().requires_grad_(False)
-        hold(
-            self, **{key: 255 * torch.tensor(self.network.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std")}
-        )
+        hold_pixel_statistics(self, self.network)
 
     def train(self, mode: bool = True) -> "Backbone":
         return super().train(False)
@@ -88,8 +116,6 @@ def pretrained_backbone(name: str, size: int = 224) -> Backbone:
         timm has no model 'resnet_18'
     """
     backbone = Backbone(name, size)
-    try:
+    with fetching(name):
         backbone.network.load_state_dict(_create(name, size, True).state_dict())
-    except Exception as error:  # the hub's client has many kinds of its own
-        raise InputError(f"Cannot fetch the weights of {name}: {' '.join(str(error).split())}") from None
     return backbone

@@ -34,6 +34,9 @@ class FeatureCache:
         with suppress(OSError):
             self.folder.mkdir(parents=True, exist_ok=True)
 
+    def __contains__(self, digest: str) -> bool:
+        return (self.folder / digest).is_file()
+
     def get(self, digest: str) -> Item | None:
         try:
             tensors = safetensors.torch.load((self.folder / digest).read_bytes())

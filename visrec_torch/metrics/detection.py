@@ -16,8 +16,9 @@ class AveragePrecision(Metric):
     """One class's average precision (AP), as a torchmetrics class.
 
     Args:
-        rule: "voc" matches boxes at an IoU of 0.5 and sums over all points, and "voc07" over 11. "uiuc" matches them by
+        rule: "voc" matches boxes by their IoU and sums over all points, and "voc07" over 11. "uiuc" matches them by
             that set's own rule.
+        iou: the least that makes a match.
         options: those of `torchmetrics.Metric`.
 
     Shape:
@@ -34,16 +35,16 @@ class AveragePrecision(Metric):
         0.5
     """
 
-    higher_is_better = True
+    higher_is_better, full_state_update = True, False
     scores: list[Tensor]
     hits: list[Tensor]
     objects: Tensor
 
-    def __init__(self, rule: str = "voc", **options: Any) -> None:
+    def __init__(self, rule: str = "voc", iou: float = 0.5, **options: Any) -> None:
         super().__init__(**options)
         if rule not in ("voc07", "voc", "uiuc"):
             raise InputError(f"The rule is voc07, voc or uiuc, not {rule!r}.")
-        self.rule = rule
+        self.rule, self.iou = rule, iou
         self.add_state("scores", [], dist_reduce_fx="cat")
         self.add_state("hits", [], dist_reduce_fx="cat")
         self.add_state("objects", torch.zeros((), dtype=torch.int64), dist_reduce_fx="sum")
@@ -51,7 +52,7 @@ class AveragePrecision(Metric):
     def update(self, detections: Mapping[str, Tensor], truth: Mapping[str, Tensor]) -> None:
         scores, order = detections["scores"].sort(descending=True, stable=True)
         difficult = truth.get("difficult", torch.zeros_like(truth["boxes"][:, 0], dtype=torch.bool))
-        outcomes = match(detections["boxes"][order], truth["boxes"], difficult, self.rule)[0]
+        outcomes = match(detections["boxes"][order], truth["boxes"], difficult, self.rule, self.iou)[0]
         self.scores.append(scores[outcomes >= 0])
         self.hits.append(outcomes[outcomes >= 0])
         self.objects += (~difficult).sum()

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from visrec_torch._utils.files import locked
-from visrec_torch._utils.model_names import PRETRAINED, find_model
+from visrec_torch._utils.model_names import PART_MODELS, find_model
 from visrec_torch._utils.startup import importing
 from visrec_torch.errors import check_positive
 from visrec_torch.search.planning import OnError, plan, register_models
@@ -24,7 +24,7 @@ def update_index(
     """Detect in what is new or changed under `roots`, and return a line that sums it up.
 
     Args:
-        sources: detectors, as `load` takes them. None stands for the pretrained ones.
+        sources: detectors, as `load` takes them. None stands for the pretrained part models.
         rate: frames a second, in videos.
         longest: as for `load`.
     """
@@ -34,7 +34,7 @@ def update_index(
     waiting = partial(print, f"Waiting for another command to finish the index in {folder}.", file=sys.stderr)
     with locked(folder, waiting), open_index(folder, create=True) as database:
         with database:
-            models = register_models(database, sources or PRETRAINED, longest)
+            models = register_models(database, sources or PART_MODELS, longest)
         jobs, total, dropped = plan(database, roots, models, rate, on_error)
         failed, busy = 0, len({job.id for job in jobs})
         if jobs:

@@ -5,6 +5,7 @@ import os
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -15,15 +16,16 @@ from visrec_torch._utils.files import replacing
 from visrec_torch._utils.model_names import find_model, is_pretrained
 from visrec_torch.data.depth import FULL_RANGE, WHITE, range_of
 from visrec_torch.data.fingerprints import Training
-from visrec_torch.detection import BaseDetector, PartDetector
+from visrec_torch.detection import BaseDetector, PartDetector, PretrainedDetector
 from visrec_torch.detection.base import USUAL_SIDE
 from visrec_torch.detection.dpm.release5 import read_release5
 from visrec_torch.errors import InputError
-from visrec_torch.features import Codebook
+from visrec_torch.features import Codebook, NetworkMap, pretrained_map
 from visrec_torch.storage.description import build, describe
 from visrec_torch.storage.migrations import FORMAT_VERSION, migrate
 
 _DIGESTS, _LOOKS = "training/digests", "training/looks"  # no module's tensor has a slash in its name
+_NETWORK = "features."  # how the names of a `PretrainedDetector`'s frozen tensors begin
 
 
 def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
@@ -40,6 +42,25 @@ def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
         >>> visrec_torch.load("hog.safetensors").cell
         4
     """
+    _write(path, *_content(model))
+
+
+def save_head(detector: PretrainedDetector, path: str | os.PathLike[str]) -> None:
+    """As `save`, without the network's weights. Only a file in the package's own `weights` opens so.
+
+    The checksum covers the network too, so the hub cannot give other weights than those that the head was trained on.
+    """
+    tensors, metadata = _content(detector)
+    head = {name: tensor for name, tensor in tensors.items() if not name.startswith(_NETWORK)}
+    _write(path, head, metadata | {"network": cast(NetworkMap, detector.features).name})
+
+
+def _write(path: str | os.PathLike[str], tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:
+    with replacing(path) as temporary:
+        temporary.write_bytes(serialise(tensors, metadata))
+
+
+def _content(model: nn.Module) -> tuple[dict[str, Tensor], dict[str, str]]:
     tensors: dict[str, Tensor] = {}
     metadata = {"format_version": str(FORMAT_VERSION), "model": json.dumps(describe(model, tensors))}
     metadata["pixel_range"] = json.dumps(range_of(model))
@@ -50,8 +71,7 @@ def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
     copies = {
         name: t.detach().to("cpu", copy=True, memory_format=torch.contiguous_format) for name, t in tensors.items()
     }
-    with replacing(path) as temporary:
-        temporary.write_bytes(serialise(copies, metadata | {"checksum": _checksum(metadata["model"], copies)}))
+    return copies, metadata | {"checksum": _checksum(metadata["model"], copies)}
 
 
 def _checksum(description: str, tensors: dict[str, Tensor]) -> str:
@@ -86,7 +106,7 @@ def load(
     """Open a saved module, on the CPU and in eval mode. No code in the file is run.
 
     Args:
-        path: a model file, the folder of its run, a release-5 `.mat` file, or "person", "car" or "bicycle".
+        path: a model file, the folder of its run, a release-5 `.mat` file, or "person", "car", "bicycle" or "voc".
         min_height, max_height: in input pixels, of the objects that a detector looks for, in place of its own.
         exact, viewpoints, parts: as for `PartDetector`. Without `viewpoints`, the model keeps its own setting.
         longest: the side to which a detector shrinks a larger image, in place of its own. 0 keeps images whole.
@@ -98,7 +118,7 @@ def load(
     """
     file = find_model(path)
     model = _read(file)
-    if isinstance(model, BaseDetector) and (is_pretrained(file) or file.suffix.lower() == ".mat"):
+    if isinstance(model, PartDetector) and (is_pretrained(file) or file.suffix.lower() == ".mat"):
         model.set_frame(USUAL_SIDE)  # both kinds were trained on VOC's small photos
     if (min_height, max_height, longest) != (None, None, None):
         if not isinstance(model, BaseDetector):
@@ -123,6 +143,10 @@ def _read(path: Path) -> nn.Module:
             if int(metadata["format_version"]) > FORMAT_VERSION:
                 raise InputError(f"it has the newer format {metadata['format_version']}. Upgrade visrec_torch.")
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        if "network" in metadata and is_pretrained(path):
+            tensors |= {
+                _NETWORK + name: tensor for name, tensor in pretrained_map(metadata["network"]).state_dict().items()
+            }
         _check_content(path, metadata, tensors)
         model = build(migrate(json.loads(metadata["model"]), int(metadata["format_version"])), tensors)
         _with_range(model, json.loads(metadata["pixel_range"]) if "pixel_range" in metadata else FULL_RANGE)

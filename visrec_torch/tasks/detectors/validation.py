@@ -1,36 +1,50 @@
 """What the validation images choose for a trained detector: its NMS and its thresholds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from visrec_torch._utils.processes import shared
+from visrec_torch._utils.progress import track
 from visrec_torch.data.scenes import Scene
 from visrec_torch.data.video_dataset import spread_over
 from visrec_torch.detection import BaseDetector
 from visrec_torch.detection.ground_truth import with_images
-from visrec_torch.tasks.detectors.evaluation import DetectorOutput, Evaluation, on_cpu, split_off_crops
+from visrec_torch.metrics import AveragePrecision
+from visrec_torch.tasks.detectors.evaluation import UNSYNCED, DetectorOutput, Evaluation, on_cpu, split_off_crops
 
 _BY_UNION = [("union", 0.3), ("union", 0.5)]  # the usual two; they keep an object in front of a larger one
 _CLEAR_GAIN = 0.01  # of AP, for which a detector's own suppression is given up
 _PROBED_SCENES = 40  # which give hundreds of scores near a threshold, in a few seconds
+_EQUAL_TRUST = 30  # validation objects, with which a class's own threshold counts as much as the common one
 
 
-def choose_suppression(detector: BaseDetector, scenes: Sequence[Scene], rule: str) -> Evaluation:
-    """Give the detector the suppression that validates best, and return its figures. Scenes are searched once."""
+def choose_suppression(
+    detector: BaseDetector,
+    scenes: Sequence[Scene],
+    rule: str,
+    candidates_in: Callable[[Scene], DetectorOutput] | None = None,
+) -> Evaluation:
+    """Give the detector the suppression that validates best, and return its figures. Scenes are searched once.
+
+    `candidates_in` gives what `detector.candidates` would, by a quicker way than from the scene's pixels.
+    """
     searched, crops = split_off_crops(detector, scenes)
     device = detector.thresholds.device
     options = [(detector.overlap_measure, detector.overlap), *_BY_UNION]
 
-    def under_each_option(image: Tensor) -> list[DetectorOutput]:
-        candidates, answers = detector.candidates(image[None]), []
+    def under_each_option(candidates: DetectorOutput) -> list[DetectorOutput]:
+        answers = []
         for detector.overlap_measure, detector.overlap in options:
             answers.append(on_cpu(detector.select(candidates, 1)))
         return answers
 
     def search(share: list[Scene]) -> list[list[DetectorOutput]]:
-        return [under_each_option(image) for _, image in with_images(share, device, "Validating")]
+        if candidates_in is not None:
+            return [under_each_option(candidates_in(scene)) for scene in track(share, "Validating", len(share))]
+        images = with_images(share, device, "Validating")
+        return [under_each_option(detector.candidates(image[None])) for _, image in images]
 
     trials = [Evaluation() for _ in options]
     for trial, answers in zip(trials, zip(*shared(search, searched), strict=True), strict=False):
@@ -70,3 +84,19 @@ def carry_thresholds(thresholds: Tensor, before: Sequence[Tensor], after: Sequen
         if near.stop > near.start:
             carried[label] += float((new[near] - old[near]).mean())
     return carried
+
+
+def shrunk_thresholds(detector: BaseDetector, validation: Evaluation) -> Tensor:
+    """For scores that mean the same in every class: each class's best threshold, drawn towards that of all together.
+
+    A class's own is mostly chance where it has few objects to validate on, and unknown where it has none.
+    """
+    together = AveragePrecision(**UNSYNCED)
+    for metric in validation.precision.values():
+        together.merge_state(metric)
+    common = together.best_threshold() or 0.0
+    thresholds = torch.full_like(detector.thresholds, common)
+    for name, metric in validation.precision.items():
+        trust = int(metric.objects) / (int(metric.objects) + _EQUAL_TRUST)
+        thresholds[detector.classes.index(name)] += trust * ((metric.best_threshold() or common) - common)
+    return thresholds.clamp(min=detector.floor)
