@@ -14,9 +14,16 @@ from visrec_torch.exporting import has_torchscript
 ROOT = Path(__file__).parent.parent
 # A tiny network with random weights, in place of one that is downloaded.
 OFFLINE = {
-    "model.backbone": "test_vit",
-    "model.size": 64,
-    "model.features.network.extract._target_": "visrec_torch.features.Backbone",
+    "classify_pretrained": {
+        "model.backbone": "test_vit",
+        "model.size": 64,
+        "model.features.network.extract._target_": "visrec_torch.features.Backbone",
+    },
+    "detect_pretrained": {
+        "+model.features._target_": "visrec_torch.features.NetworkMap",
+        "+model.features.name": "test_vit",
+        "model": {"cells": 200, "steps": 120, "width": 16},
+    },
 }
 NEEDS_CUDA = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
 
@@ -66,8 +73,9 @@ def sample_run(tmp_path_factory):
 
     @cache
     def run(experiment):
-        options = OFFLINE if experiment == "classify_pretrained" else {}
+        options = OFFLINE.get(experiment, {})
         with FileLock(folder / f"{experiment}.lock"), torch.random.fork_rng([]):
+            torch.manual_seed(0)  # for a random network, whichever test comes first
             return visrec_torch.train(experiment, output_dir=folder / experiment, **options)
 
     return run

@@ -32,11 +32,12 @@ print("equal")
 FORMATS = dict.fromkeys(["gender_svm", "svm", "coil_tournament", "coil_robust", "classify", "gender_best"], ".pt .pt2")
 FORMATS |= dict.fromkeys(["bag_of_keypoints", "weak_geometry", "set_kernels", "hog_detector", "haar_components"], ".pt")
 FORMATS |= {"dpm": ".pt", "dpm_viewpoint": ".pt", "self_training": ".pt", "robust_pca": ".pt .pt2"}
+FORMATS["detect_pretrained"] = ".pt"
 FORMATS["classify_pretrained"] = ".pt .pt2"
 
 
 def new_inputs(experiment):
-    if experiment in ("hog_detector", "haar_components", "dpm", "dpm_viewpoint", "self_training"):
+    if experiment in ("hog_detector", "haar_components", "dpm", "dpm_viewpoint", "self_training", "detect_pretrained"):
         return torch.stack([scene.source for scene in make_sample("scenes", draw=1).test[1:4]])
     return make_sample("vectors" if experiment == "svm" else "objects", draw=1).items[:3]
 

@@ -169,7 +169,9 @@ def index(
     folder: Index,
     models: Annotated[
         list[str] | None,
-        typer.Option("--model", help="A detector, such as voc, in place of person, car and bicycle. Repeat it for more."),
+        typer.Option(
+            "--model", help="A detector, such as voc, in place of person, car and bicycle. Repeat it for more."
+        ),
     ] = None,
     rate: Annotated[float, typer.Option(help="Frames a second to search in videos.")] = 2.0,
     longest: Longest = None,

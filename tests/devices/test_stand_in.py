@@ -10,6 +10,7 @@ from sklearn.datasets import make_blobs
 from torch.utils._pytree import tree_map_only
 
 import visrec_torch
+from visrec_torch.data.samples import make_sample
 from visrec_torch.detection.pyramid import build_pyramid
 from visrec_torch.features.resizing import resize
 from visrec_torch.sklearn import SVC, SVCCV, LinearSVC
@@ -121,3 +122,15 @@ def test_an_estimator_gives_the_cpus_answers(estimator, stand_in, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     with stand_in():
         assert (estimator.set_params(device="cuda").fit(x / 5, y).predict(x / 5) == expected).mean() > 0.99
+
+
+def test_a_pretrained_detector_runs_a_batch_in_the_launches_of_one_image(sample_run, stand_in):
+    model, images = visrec_torch.load(sample_run("detect_pretrained").output_dir), make_sample("scenes").test[:8]
+    images, launches = torch.stack([scene.source for scene in images]), []
+    expected = model(images)
+    for count in (1, 8):
+        with stand_in() as gpu:
+            found = tree_map_only(torch.Tensor, lambda tensor: tensor.cpu(), model.to(CUDA)(images[-count:].to(CUDA)))
+        launches.append(gpu.kernels.launches)
+    torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
+    assert launches[1] < 1.3 * launches[0]

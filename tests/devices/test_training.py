@@ -22,6 +22,7 @@ QUICK = {
     "classify_pretrained": FOLDS | NETWORK,
     "coil_robust": {},
     "coil_tournament": {},
+    "detect_pretrained": {"backbone": "test_vit", "cells": 64, "steps": 12, "width": 8},
     "dpm": PARTS | {"mirror": True},
     "dpm_viewpoint": PARTS | {"mirror": True},
     "gender_best": FOLDS,
@@ -63,6 +64,7 @@ def test_training_gives_the_cpus_figure(experiment, stand_in, tmp_path, monkeypa
                     task.finished.append(task.run_round(number))
             raise Finished(task.result.metrics)
 
+        torch.manual_seed(0)  # for a random network
         monkeypatch.setattr("visrec_torch.tasks.base.Task.run", run)
         monkeypatch.setattr("visrec_torch.tasks.base.Task.device", device)
         monkeypatch.setattr("visrec_torch.tasks.self_training.SelfTrainingTask.run", lambda task, *a, **k: run(task))
@@ -77,6 +79,7 @@ def test_training_gives_the_cpus_figure(experiment, stand_in, tmp_path, monkeypa
     rounds = {"learners.hog.rounds": 1} if experiment == "self_training" else {}
     data = little(jobs.read_dataset(compose_settings("train", [f"experiment={experiment}"])["data"]))
     monkeypatch.setattr(jobs, "read_dataset", lambda _: data)
+    monkeypatch.setattr("visrec_torch.features.NetworkMap.fetch_weights", lambda _: None)
     gpu = stand_in()
     assert figure(torch.device("cuda", 0), gpu) == pytest.approx(figure(torch.device("cpu"), nullcontext()), abs=0.1)
     assert gpu.kernels.launches > 0

@@ -40,3 +40,10 @@ def test_detection_rate_lies_on_the_roc():
 
 def test_mean_rank_shares_ties():
     assert MeanRank()(torch.tensor([[3.0, 2, 1], [1, 1, 0]]), torch.tensor([2, 0])) == (3 + 1.5) / 2
+
+
+@pytest.mark.parametrize(("iou", "expected"), [(0.5, 1), (0.69, 1), (0.75, 0)])
+def test_a_hit_needs_the_iou_that_is_asked_for(iou, expected):
+    metric, box = AveragePrecision(iou=iou), torch.tensor([[0.0, 0, 10, 10]])
+    metric.update({"boxes": box - torch.tensor([0, 0, 0, 3]), "scores": torch.ones(1)}, {"boxes": box})
+    assert metric.compute() == expected

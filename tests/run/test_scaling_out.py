@@ -58,10 +58,25 @@ with processes.together():
     torch.testing.assert_close(fit(), alone, atol=5e-3, rtol=0)
     assert processes.shared(lambda own: [(n, processes.rank()) for n in own], range(3)) == [(0, 0), (1, 1), (2, 0)]
 assert visrec_torch.train("dpm", output_dir=sys.argv[1], model={"root_rounds": 1}).metrics["ap"] > 0.8
+from visrec_torch.data.samples import make_sample
+from visrec_torch.detection.pretrained.config import PretrainedConfig
+from visrec_torch.tasks.pretrained import PretrainedTask
+def boxes():
+    config = PretrainedConfig(features=visrec_torch.features.HOG(), cells=64, steps=16, width=8)
+    task = PretrainedTask(config, make_sample("scenes"), 0)
+    task.on_train_start()
+    with torch.no_grad():
+        for number in range(task.round_count):
+            task.finished.append(task.run_round(number))
+    return [output for _, output in task.result.evaluation.detections]
+with processes.together():
+    together = boxes()
+assert len(together[0]["boxes"])
+torch.testing.assert_close(together, boxes(), atol=1e-2, rtol=0)
 """
 
 
-def test_class_pairs_and_part_models_are_shared(tmp_path):
+def test_class_pairs_part_models_and_feature_maps_are_shared(tmp_path):
     (tmp_path / "script.py").write_text(SHARED_SOLVING)
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone", "--local-addr=localhost"]
     done = subprocess.run([sys.executable, *torchrun, tmp_path / "script.py", tmp_path], capture_output=True, text=True)

@@ -17,7 +17,7 @@ def set_pixel_range(dataset: Data, pixel_range: PixelRange) -> None:
 
 def as_views(dataset: Data) -> Dataset | VideoDataset:
     if isinstance(dataset, SceneSet):
-        raise InputError(f"This model cannot take {dataset.name}, which holds boxes: use experiment=detect_pretrained or hog_detector.")
+        raise InputError(f"This model cannot take {dataset.name}, which holds boxes: use experiment=hog_detector.")
     return dataset
 
 

@@ -5,7 +5,9 @@ from torch import Tensor
 from torchvision.ops import box_iou
 
 
-def match(boxes: Tensor, truths: Tensor, difficult: Tensor, rule: str = "voc", iou: float = 0.5) -> tuple[Tensor, Tensor]:
+def match(
+    boxes: Tensor, truths: Tensor, difficult: Tensor, rule: str = "voc", iou: float = 0.5
+) -> tuple[Tensor, Tensor]:
     """For one class's boxes, best first: 1 for a hit, 0 for a false one, -1 to ignore; and which truths were found.
 
     By VOC's rule a box needs this `iou` with its best truth, and a second one there is false. By UIUC's, the

@@ -74,7 +74,7 @@ class PretrainedDetector(BaseDetector):
             raise ValueError(f"The image is too large to find objects this small. Raise min_height to {lowest}.")
         while cells > 1.5 * self.levels[0]:
             finer.append(cells)
-            cells //= 4
+            cells = cells // 4
         return finer + self.levels
 
     def propose(self, batch: Tensor, heights: HeightRange) -> dict[str, Tensor]:

@@ -56,8 +56,8 @@ class DetectionHead(nn.Module):
     def __init__(self, channels: int, class_count: int, width: int) -> None:
         super().__init__()
         self.channels, self.class_count, self.width, self.points = channels, class_count, width, _POINTS
-        self.narrow = nn.Conv2d(channels, width, 1)
-        self.linear_classifier = nn.Conv2d(channels, class_count, 1)  # which sees what `narrow` drops
+        self.narrow = nn.Linear(channels, width)
+        self.linear_classifier = nn.Linear(channels, class_count)  # which sees what `narrow` drops
         self.fine_in, self.middle_in, self.middle_out, self.fine_out = (_Residual(width) for _ in range(4))
         self.coarse = nn.Sequential(_Residual(width), _Residual(width))
         self.per_cell = nn.Conv2d(width, class_count + 4, 1)
@@ -82,16 +82,14 @@ class DetectionHead(nn.Module):
                 bias[: self.class_count] = _RARE if name.startswith("per_") else 0
 
     def forward(self, maps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        # The map is large, so both of the layers that read it do so in one pass.
-        weights = torch.cat([self.narrow.weight, self.linear_classifier.weight]).flatten(1)
-        read = F.linear(maps.permute(0, 2, 3, 1), weights, torch.cat([self.narrow.bias, self.linear_classifier.bias]))
-        fine = self.fine_in(read[..., : self.width].contiguous().permute(0, 3, 1, 2))
+        cells = maps.permute(0, 2, 3, 1)
+        fine = self.fine_in(self.narrow(cells).permute(0, 3, 1, 2))
         middle = self.middle_in(F.avg_pool2d(fine, 2, ceil_mode=True))
         coarse = self.coarse(F.avg_pool2d(middle, 2, ceil_mode=True))
         middle = self.middle_out(middle + _enlarged(coarse, middle))
         fine = self.fine_out(fine + _enlarged(middle, fine))
         outputs = self.per_cell(fine).flatten(2).mT
-        log_odds = outputs[..., : self.class_count] + read[..., self.width :].flatten(1, 2)
+        log_odds = outputs[..., : self.class_count] + self.linear_classifier(cells).flatten(1, 2)
         # A distance may be a little negative, since the nearest cell to a tiny object may have its centre outside.
         distances = (1 + outputs[..., self.class_count :]).clamp(max=6.0).exp() - 0.5
         centres = cell_centres(maps)
@@ -115,8 +113,8 @@ class DetectionHead(nn.Module):
         """The head that gives on a map what this one gives on `(map - mean) @ projection`."""
         state = self.state_dict()
         for name in ("narrow", "linear_classifier"):
-            weight = state[f"{name}.weight"].flatten(1) @ projection.T
-            state |= {f"{name}.weight": weight[..., None, None], f"{name}.bias": state[f"{name}.bias"] - weight @ mean}
+            weight = state[f"{name}.weight"] @ projection.T
+            state |= {f"{name}.weight": weight, f"{name}.bias": state[f"{name}.bias"] - weight @ mean}
         with torch.random.fork_rng([]):
             head = DetectionHead(len(projection), self.class_count, self.width).to(mean.device)
         head.load_state_dict(state)
