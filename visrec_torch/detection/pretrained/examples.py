@@ -23,7 +23,7 @@ from visrec_torch.features.network_map import WHOLE_MAP_CELLS
 BATCH_CELLS = 2400
 _WINDOW_SIDE = 40  # cells, into which a large map is cut
 _PCA_CELLS, _PCA_WINDOWS = 12_000, 100  # ten cells for each of DINOv2's channels
-_ZOOM = 0.25  # the logarithm of the most that a batch is enlarged or shrunk
+_ZOOM = 0.4  # the logarithm of the most that a batch is enlarged or shrunk
 
 
 @dataclass(eq=False)

@@ -12,8 +12,8 @@ from visrec_torch.detection.pretrained.examples import WhitenedMaps, Window, bat
 from visrec_torch.detection.pretrained.head import DetectionHead
 from visrec_torch.detection.pretrained.losses import detection_loss
 
-_HIDDEN_RATE, _OUTPUT_RATE = 0.03, 0.003  # of Muon and of AdamW
-_WEIGHT_DECAY, _MOMENTUM = 0.05, 0.9
+_HIDDEN_RATE, _OUTPUT_RATE = 0.02, 0.003  # of Muon and of AdamW
+_WEIGHT_DECAY, _MOMENTUM = 0.2, 0.9
 _WARM_UP = 15  # steps
 
 
