@@ -13,6 +13,7 @@ from visrec_torch.data.images import to_pil
 from visrec_torch.data.samples import make_sample
 from visrec_torch.data.video import write_video
 from visrec_torch.exporting import has_torchscript
+from visrec_torch.features import TexturedHOG
 
 ROOT = Path(__file__).parent.parent
 GUIDES = ROOT / "docs" / "guides"
@@ -56,6 +57,8 @@ def camera():
 @pytest.mark.parametrize("job", [classify, detect, camera])
 def test_a_guides_commands_run_as_written(job, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # In place of a network that is downloaded.
+    monkeypatch.setattr("visrec_torch.detection.pretrained.config.pretrained_map", lambda _: TexturedHOG())
     expected, text, output = job(), (GUIDES / f"{job.__name__}.md").read_text(), ""
     for line in blocks("sh", text).splitlines():
         if line.endswith(".pt") and not has_torchscript():

@@ -195,3 +195,10 @@ def test_two_readings_or_none_are_refused(kind, files, message, read):
     files = {"a.jpg": None, "b.jpg": None} | files
     with pytest.raises(InputError, match=message):
         read(kind, {name: content for name, content in files.items() if content is not False})
+
+
+def test_the_published_sets_masks_are_not_images_that_lack_labels(read):
+    files = dict.fromkeys(
+        ["JPEGImages/1.jpg", "JPEGImages/2.jpg", "SegmentationClass/1.png", "SegmentationObject/1.png"]
+    )
+    assert list(read("voc", files | {"Annotations/1.xml": xml("cow")})[1]) == ["JPEGImages/2.jpg"]

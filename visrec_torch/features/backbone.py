@@ -33,9 +33,9 @@ def timm_with(name: str) -> Any:
 @contextmanager
 def fetching(name: str) -> Iterator[None]:
     """Around the download of a network's weights."""
-    logger = logging.getLogger("timm")
-    level = logger.level
-    logger.setLevel(logging.ERROR)  # it warns of the classifier's weights, which are left out on purpose
+    # The hub's client logs each request, and timm warns of the classifier's weights, which are left out on purpose.
+    disabled = logging.root.manager.disable
+    logging.disable(max(disabled, logging.WARNING))
     try:
         yield
     except InputError:
@@ -43,7 +43,7 @@ def fetching(name: str) -> Iterator[None]:
     except Exception as error:  # the hub's client has many kinds of its own
         raise InputError(f"Cannot fetch the weights of {name}: {' '.join(str(error).split())}") from None
     finally:
-        logger.setLevel(level)
+        logging.disable(disabled)
 
 
 def hold_pixel_statistics(module: nn.Module, network: Any) -> None:

@@ -17,6 +17,7 @@ from visrec_torch.data.scenes import Marked, SceneSet
 from visrec_torch.data.skipped import MISSING, Skipped
 from visrec_torch.errors import InputError
 
+_MASK_FOLDERS = ("SegmentationClass", "SegmentationObject")  # of the published sets, which hold no photos
 _VOC2007 = [
     Download(f"http://host.robots.ox.ac.uk/pascal/VOC/voc2007/{name}", name, f"md5:{checksum}")
     for name, checksum in (
@@ -132,7 +133,8 @@ def read_voc(root: str | Path | None = None, subject: str | None = None) -> Scen
         for path, image in image_of.items()
     ]
     used = set(image_of.values())
-    skipped += [*strays, *(Skipped(path, "no XML file") for path in tree.images if path not in used)]
+    unlabelled = [path for path in tree.images if path not in used and path.parent.name not in _MASK_FOLDERS]
+    skipped += [*strays, *(Skipped(path, "no XML file") for path in unlabelled)]
     year_2007 = any(annotations[path].findtext("folder") == "VOC2007" for path in image_of)
     labelled = _apply_image_sets(tree, labelled, skipped)
     return assemble(tree, labelled, skipped, subject, rule="voc07" if year_2007 else "voc")
