@@ -161,6 +161,14 @@ def test_any_size_of_image_gives_boxes_within_it(shape, sample_run):
     assert ((boxes >= 0) & (boxes <= torch.tensor([shape[2], shape[1]] * 2) + 1e-3)).all()
 
 
+def test_many_small_images_give_what_each_does_alone(sample_run):
+    model = sample_run("detect_pretrained").model
+    images = resize(torch.stack([scene.source for scene in make_sample("scenes").test]), 64, 64)
+    alone = [model(image[None])[0] for image in images]
+    assert len(alone[-1]["boxes"])
+    torch.testing.assert_close(model(images), alone, atol=1e-3, rtol=1e-3)
+
+
 def test_it_fills_an_index(sample_run, tmp_path):
     folder, image = sample_run("detect_pretrained").output_dir, make_sample("scenes").train[1].source
     to_pil(image).save(tmp_path / "a.png")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from visrec_torch._utils.tensors import tile_rows
 from visrec_torch.detection.base import BaseDetector, HeightRange
 from visrec_torch.detection.feature_map import FeatureMap, as_feature_map, border_cells
 from visrec_torch.detection.ops import clip_boxes
@@ -80,8 +81,14 @@ class PretrainedDetector(BaseDetector):
     def propose(self, batch: Tensor, heights: HeightRange) -> dict[str, Tensor]:
         height, width = batch.shape[2], batch.shape[3]
         levels = self.levels_for(height, width, heights.least)
-        maps = [self.features(to_level(batch, cells, self.stride, self.border)) for cells in levels]
-        return self.propose_from(maps, height, width, heights)
+        tables: list[dict[str, Tensor]] = []
+        count = tile_rows(batch, 1000 * levels[0])  # a small image takes as much room as any, once it is resized
+        for first in range(0, len(batch), count):
+            some = batch[first : first + count]
+            maps = [self.features(to_level(some, cells, self.stride, self.border)) for cells in levels]
+            tables.append(self.propose_from(maps, height, width, heights))
+            tables[-1]["images"].add_(first)
+        return {key: torch.cat([table[key] for table in tables]) for key in tables[0]}
 
     def propose_from(self, maps: list[Tensor], height: int, width: int, heights: HeightRange) -> dict[str, Tensor]:
         """`propose`, from each level's `[N, channels, rows, columns]` of images of this size."""
