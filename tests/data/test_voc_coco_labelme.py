@@ -44,7 +44,7 @@ def test_a_label_whose_image_is_gone_takes_no_namesake(read):
     files |= {"cats/1.xml": xml("cat"), "cats/2.xml": xml("cat"), "VOC/Annotations/3.xml": xml("cow")}
     items, skipped = read("voc", files | {"VOC/old/3.xml": xml("ox"), "pom.xml": "<project/>"})
     assert names_of(items) == {"cats/1.jpg": (None, "cat"), "VOC/JPEGImages/3.jpg": (None, "cow")}
-    assert {"cats/2.xml", "dogs/2.jpg", "VOC/old/3.xml", "pom.xml"} < skipped.keys()
+    assert {"cats/2.xml", "dogs/2.jpg", "VOC/old/3.xml", "pom.xml"} == skipped.keys()
 
 
 @pytest.mark.parametrize(

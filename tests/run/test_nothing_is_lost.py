@@ -61,7 +61,7 @@ def test_bad_input_ends_in_one_line(words, cause, sample_run, photos, tmp_path):
     content = (sample_run("svm").output_dir / "model.safetensors").read_bytes()
     files = {name: tmp_path / f"{name}.safetensors" for name in ("cut", "newer")} | {"photo": photos / "across/a0.png"}
     files["cut"].write_bytes(content[:-9])
-    files["newer"].write_bytes(content.replace(b'"format_version":"2"', b'"format_version":"9"'))
+    files["newer"].write_bytes(content.replace(b'"format_version":"3"', b'"format_version":"9"'))
     result = CliRunner().invoke(app, [word.format(**files) for word in words.split()], catch_exceptions=False)
     assert result.exit_code == 1
     assert cause in result.output

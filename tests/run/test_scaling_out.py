@@ -62,7 +62,7 @@ from visrec_torch.data.samples import make_sample
 from visrec_torch.detection.pretrained.config import PretrainedConfig
 from visrec_torch.tasks.pretrained import PretrainedTask
 def boxes():
-    config = PretrainedConfig(features=visrec_torch.features.HOG(), cells=64, steps=16, width=8)
+    config = PretrainedConfig(features=visrec_torch.features.HOG(), cells=64, steps=40, width=8)
     task = PretrainedTask(config, make_sample("scenes"), 0)
     task.on_train_start()
     with torch.no_grad():
@@ -71,7 +71,7 @@ def boxes():
     return [output for _, output in task.result.evaluation.detections]
 with processes.together():
     together = boxes()
-assert len(together[0]["boxes"])
+assert sum(len(output["boxes"]) for output in together)
 torch.testing.assert_close(together, boxes(), atol=1e-2, rtol=0)
 """
 

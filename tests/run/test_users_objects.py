@@ -129,7 +129,7 @@ def test_a_low_max_height_searches_small_objects():
 def test_a_rare_class_keeps_its_candidates_beside_a_common_one(train_on):
     run, (scene, *_) = train_on(lambda rng: side_by_side(rng, ["left", "ring"]))
     model, image = run.model, scene.source.tile(1, 3, 3)
-    model.search(16, None)
+    model.set_heights(16, None)
     before = model([image])[0]
     model.scorer.templates[0].bias += 100
     after = model([image])[0]
@@ -147,7 +147,7 @@ def test_the_combiner_is_judged_on_other_scenes_than_fit_it():
     from visrec_torch.detection.rigid.config import ComponentsConfig
     from visrec_torch.tasks.rigid import RigidTask
 
-    teaching, judging = RigidTask(ComponentsConfig(C=1), make_sample("scenes"), 0)._teaching_and_judging()
+    teaching, judging = RigidTask(ComponentsConfig(C=1), make_sample("scenes"), 0)._split_validation()
     assert teaching and judging and not {s.digest for s in teaching} & {s.digest for s in judging}  # noqa: PT018
 
 

@@ -60,7 +60,7 @@ def _quality_focal_loss(log_odds: Tensor, labels: Tensor, qualities: Tensor) -> 
 
 
 def detection_loss(head: DetectionHead, batch: Batch, generator: torch.Generator) -> Tensor:
-    """Of both stages. Nothing in it waits for a GPU."""
+    """Of both stages."""
     log_odds, boxes, last_layer = head(batch.maps)
     centrality, objects, mass = assign_cells(batch.maps, batch.boxes)
     labels = batch.labels.gather(1, objects)
