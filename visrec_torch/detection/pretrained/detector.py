@@ -62,7 +62,7 @@ class PretrainedDetector(BaseDetector):
     ) -> None:
         super().__init__(classes, thresholds, overlap, floor, overlap_measure, longest=0, trained_side=0)
         self.features, self.head = as_feature_map(features), head.requires_grad_(False)
-        self.levels, self.least_cells, self.most_cells = list(levels), float(least_cells), MOST_CELLS
+        self.levels, self.least_cells, self.most_cells = list(levels), float(least_cells), max(MOST_CELLS, levels[0])
         self.stride, self.border = features.stride, border_cells(features, thresholds.device)
         self.set_heights(min_height, max_height)
 
@@ -70,8 +70,8 @@ class PretrainedDetector(BaseDetector):
         """Its own, after those that smaller objects need, which are an octave apart."""
         finer: list[int] = []
         cells = int(height * width * (self.least_cells / least_height) ** 2) if least_height > 0 else 0
-        if cells > max(self.most_cells, self.levels[0]):
-            lowest = math.ceil(self.least_cells * math.sqrt(height * width / max(self.most_cells, self.levels[0])))
+        if cells > self.most_cells:
+            lowest = math.ceil(self.least_cells * math.sqrt(height * width / self.most_cells))
             raise ValueError(f"The image is too large to find objects this small. Raise min_height to {lowest}.")
         while cells > 1.5 * self.levels[0]:
             finer.append(cells)

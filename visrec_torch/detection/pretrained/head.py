@@ -5,9 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 _POINTS = 4  # along each side of a box, at which the second stage reads the map. The outer ones lie on its edges.
-_RARE = (
-    -4.0
-)  # the first log-odds of every class, so that the background does not swamp the first steps (Lin et al. 2017)
+# The first log-odds of every class, so that the background does not swamp the first steps (Lin et al. 2017).
+_RARE = -4.0
 
 
 def cell_centres(maps: Tensor) -> Tensor:
@@ -69,17 +68,16 @@ class DetectionHead(nn.Module):
     @torch.no_grad()
     def initialise(self, generator: torch.Generator) -> None:
         """Random weights, from which training starts. The outputs begin near "a small box, and no object"."""
+        gains = {self.linear_classifier: 0.0, self.per_cell: 0.1, self.per_box: 0.1}
         for layer in self.modules():
             if isinstance(layer, nn.Conv2d | nn.Linear):
-                gain = (
-                    0.0 if layer is self.linear_classifier else 0.1 if layer in (self.per_cell, self.per_box) else 1.0
-                )
                 noise = 2 * torch.rand(layer.weight.shape, generator=generator, device="cpu") - 1
-                layer.weight.copy_(noise * gain * layer.weight[0].numel() ** -0.5)
+                layer.weight.copy_(noise * gains.get(layer, 1.0) * layer.weight[0].numel() ** -0.5)
         for name, bias in self.named_parameters():
             if name.endswith("bias"):
                 bias.zero_()
-                bias[: self.class_count] = _RARE if name.startswith("per_") else 0
+            if name in ("per_cell.bias", "per_box.bias"):
+                bias[: self.class_count] = _RARE
 
     def forward(self, maps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         cells = maps.permute(0, 2, 3, 1)

@@ -11,7 +11,7 @@ from visrec_torch.data.scenes import Scene
 from visrec_torch.features.network_map import WHOLE_MAP_CELLS
 from visrec_torch.features.resizing import resize
 
-LEAST_CELLS, MOST_CELLS = 400, 25_600  # the most are 160 × 160, which take DINOv2 half a minute on one core
+LEAST_CELLS, MOST_CELLS = 400, 25_600  # the most are 160 × 160, whose map from DINOv2 takes 59 MB
 LARGEST_OBJECT = 24  # cells: about the head's receptive field, and the most that a tile surely holds
 _LEAST_CELL_PIXELS = 7  # enlarging an image further shows the network nothing new
 
@@ -41,8 +41,8 @@ def shares_of_frame(scenes: Sequence[Scene]) -> tuple[Tensor, list[str]]:
 def cells_for_objects(scenes: Sequence[Scene]) -> int:
     """The fewest cells on which the small objects can be found, since time grows faster than the cells.
 
-    The first fifth of the objects should span 1.3 cells, and the first twentieth half as much. So should the smaller
-    half of each class. The number is one of a few, so that some more labels leave it, and the cache, as they are.
+    Four fifths of the objects, and half of each class, should span 1.3 cells. All but a twentieth should span half
+    that. The number is one of a few, so that some more labels leave it, and the cache, as they are.
     """
     shares, names = shares_of_frame(scenes)
     sides = shares.prod(1).sqrt()
