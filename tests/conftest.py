@@ -9,6 +9,7 @@ from filelock import FileLock
 from PIL import Image
 
 import visrec_torch
+from visrec_torch._utils.fusing import loops_repay
 from visrec_torch.exporting import has_torchscript
 
 ROOT = Path(__file__).parent.parent
@@ -47,6 +48,12 @@ def in_either_form(request):
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _past_the_first_call():
+    """So that the fused loops run in every test, whichever comes first."""
+    loops_repay()
 
 
 @pytest.fixture(scope="session", autouse=True)

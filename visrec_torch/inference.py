@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from visrec_torch._utils.files import MEDIA_SUFFIXES, VIDEO_SUFFIXES, find_files, free_path, replacing
+from visrec_torch._utils.fusing import REPAYING_PIXELS, fusing, loops_repay
 from visrec_torch._utils.progress import meter
 from visrec_torch._utils.tensors import choose_device, within_memory
 from visrec_torch.data.depth import PixelRange, range_of
@@ -199,9 +200,13 @@ def _decoded(
 @torch.no_grad()
 def _on_images(model: Predictor, items: Iterable[Any], threshold: float | None, on_error: OnError) -> Iterator[Result]:
     device, pixel_range = _device_of(model), range_of(model)
+    is_repeated, pixels_answered = loops_repay(), 0
 
     def answer(batch: list[tuple[Any, Tensor]]) -> list[Result]:
-        results = model.answer([image.to(device) for _, image in batch], threshold)
+        nonlocal pixels_answered
+        with fusing(is_repeated or pixels_answered >= REPAYING_PIXELS):
+            results = model.answer([image.to(device) for _, image in batch], threshold)
+        pixels_answered += sum(image[0].numel() for _, image in batch)
         return [
             replace(result, pixel_range=pixel_range, **_origin(source))
             for result, (source, _) in zip(results, batch, strict=True)

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
+from visrec_torch._utils.fusing import FusesAsOne
 from visrec_torch.predictions import Prediction, Result
 
 
-class Predictor(nn.Module):
+class Predictor(FusesAsOne):
     """A whole model, from raw input to named classes. As it stands, it is a classifier of images.
 
     A new kind overrides the methods in which it differs. None of them is exported: only `forward` is.

@@ -38,14 +38,14 @@ def level(maps, kind, number, image=0):
 
 def test_cells_are_hog_of_the_scaled_image(device):
     batch = IMAGES.to(device)
-    maps = hog_pyramid(batch, 0, 4, 2)
+    maps = hog_pyramid([batch], 0, [4], 2)
     for number, size in ((0, (128, 160)), (1, (91, 113))):
         image = resize(batch, *size)[1:]
         fine, coarse = (HOG(cell)(image)[0].permute(1, 2, 0)[2:-2, 2:-2] for cell in (4, 8))
         torch.testing.assert_close(level(maps, 1, number, 1)[3:-3, 3:-3, :31], fine, atol=1e-4, rtol=0)
         assert (level(maps, 0, number, 1)[3:-3, 3:-3, :31] - coarse).abs().mean() < 0.009
     assert torch.equal(level(maps, 1, 3), level(maps, 0, 1))
-    assert (level(hog_pyramid(batch, 3, 4, 2), 1, 0) - level(maps, 1, 3)).abs().mean() < 1.3e-3
+    assert (level(hog_pyramid([batch], 3, [4], 2), 1, 0) - level(maps, 1, 3)).abs().mean() < 1.3e-3
 
 
 def slow_score(component, maps, image, number, row, column):
@@ -65,10 +65,10 @@ def slow_score(component, maps, image, number, row, column):
 
 
 def test_dense_and_sparse_scores_equal_the_definition(device):
-    components, maps = random_components(device), hog_pyramid(IMAGES.to(device), 0, 4, 2)
+    components, maps = random_components(device), hog_pyramid([IMAGES.to(device)], 0, [4], 2)
     model = assemble(components, torch.zeros(4, 9, 4, device=device), 1.0, MIRROR)
     dense, places = model.scan(maps, 0, exact=True)
-    assert dense.isfinite().sum() == 2 * 4 * sum(rows * columns for rows, columns in maps.shapes)
+    assert dense.isfinite().sum() == 2 * 4 * sum(rows * columns for rows, columns in maps.shapes[0])
     values, windows = (t.flatten(0, 2) for t in best_windows(dense, places, int(dense[0, :2].isfinite().sum())))
     scores, displacements = model(maps, windows)
     torch.testing.assert_close(scores, values, atol=1e-4, rtol=0)

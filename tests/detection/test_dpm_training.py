@@ -28,7 +28,7 @@ def random_component(part_count):
 @pytest.fixture
 def searched():
     """A miner of a scene whose one object is the best window, and every window's score and IoU with that object."""
-    pyramid = hog_pyramid(IMAGE[None], 0, 4, 2)
+    pyramid = hog_pyramid([IMAGE[None]], 0, [4], 2)
     model = assemble([random_component(0)], torch.zeros(2, 3, 4), 1.0, MIRROR)
     dense, places = model.scan(pyramid, 0, exact=True)
     scores, windows = (column[0, 0] for column in best_windows(dense, places, int(dense.isfinite().sum())))

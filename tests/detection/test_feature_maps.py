@@ -69,12 +69,12 @@ def test_a_part_models_pyramid_holds_each_levels_own_cells(border, device):
     model = assemble([component], torch.zeros(2, 3, 4), 1.0, [0, 1])
     detector = PartDetector(["thing"], [model], torch.zeros(1), features=Brightness(16, border))
     batch = torch.randint(256, (2, 3, 128, 192), dtype=torch.uint8, device=device)
-    pyramid = detector.to(device).feature_pyramid(batch, 0, 2, 2)
+    pyramid = detector.to(device).feature_pyramid([batch], 0, [2], 2)
     zero = pyramid.grids.new_zeros(())
     roots, parts = (pyramid.cells[:, table_rows(grid, zero, zero, 8, 12)] for grid in pyramid.grids[[0, 1], [0, 2]])
     torch.testing.assert_close(roots[..., 0], F.avg_pool2d(batch[:, 0] / 255, 16))
     assert torch.equal(parts, roots)
-    assert pyramid.shapes == [[8, 12], [6, 9], [4, 6]]
+    assert pyramid.shapes == [[[8, 12], [6, 9], [4, 6]]]
 
 
 def test_a_module_that_is_no_feature_map_is_named():

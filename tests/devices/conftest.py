@@ -21,6 +21,9 @@ ANSWERS = {"device": CUDA, "is_cpu": False, "is_cuda": True}
 CPU_FORMS = {"_scaled_dot_product_flash_attention_for_cpu"}  # which torch chose by the real device
 FLOATS_ONLY = {"mm", "bmm", "mv", "dot", "addmm", "addmv", "baddbmm", "convolution", "_convolution", "segment_reduce"}
 FLOATS_ONLY |= {"_upsample_bilinear2d_aa", "upsample_bilinear2d", "max_pool2d_with_indices", "avg_pool2d", "im2col"}
+# The host needs a value of these, or the size of their result, before it can go on.
+WAITING = {"_local_scalar_dense", "equal", "nonzero", "masked_select", "_unique2", "unique_dim", "bincount"}
+WAITING |= {"unique_consecutive", "_linalg_check_errors", "_linalg_eigh", "_linalg_svd"}
 MAY_MIX = {"copy_", "expand_as", "view_as", "_has_compatible_shallow_copy_type"}
 
 
@@ -62,11 +65,12 @@ def runs_on_cuda(operator):
 
 
 class Kernels(TorchDispatchMode):
-    """Holds each operator that would run on the GPU against what CUDA has, and counts launches and live bytes."""
+    """Holds each operator that would run on the GPU against what CUDA has, and counts launches, waits and bytes."""
 
     def __init__(self):
         super().__init__()
         self.active, self.launches, self.live, self.peak, self.storages = True, 0, 0, 0, set()
+        self.waits = 0
 
     def __torch_dispatch__(self, operator, types, arguments=(), options=None):
         result = operator(*arguments, **(options or {}))
@@ -78,6 +82,8 @@ class Kernels(TorchDispatchMode):
         if name in FLOATS_ONLY and not arguments[0].is_floating_point():
             raise RuntimeError(f"CUDA has no kernel for {operator} on {arguments[0].dtype}.")
         self.launches += "empty" not in name
+        masks = name in ("index", "index_put") and any(i is not None and i.dtype == torch.bool for i in arguments[1])
+        self.waits += name in WAITING or masks or (name == "repeat_interleave" and "output_size" not in (options or {}))
         for tensor in result if isinstance(result, tuple | list) else [result]:
             if isinstance(tensor, torch.Tensor) and tensor.layout == torch.strided:
                 self.hold(tensor.untyped_storage())
@@ -122,6 +128,7 @@ class StandIn(TorchFunctionMode):
             remote = names_cuda(target)
             options |= {"device": CPU} if "device" in options else {}
         self.kernels.active = remote
+        self.kernels.waits += isinstance(first, OnDevice) and (name == "tolist" or not (target is None or remote))
         result = first if name == "cuda" else function(*arguments, **options)
         if name in ("copy_", "expand_as", "view_as"):
             remote = isinstance(first, OnDevice)

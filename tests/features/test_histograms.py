@@ -67,7 +67,7 @@ def test_lbp_matches_the_definition(device):
 
 def test_sift_moments_are_the_root_of_each_regions_moments(device):
     image, module = torch.randint(256, (1, 1, 92, 92), dtype=torch.uint8), features.SIFTMoments(grids=[[1, 1], [2, 2]])
-    values = module.sift.grid(image[0].float())[0] @ module.projection.T + module.offsets
+    values = module.sift.grid(image)[0] @ module.projection.T + module.offsets
     ours = module.to(device)(image.to(device)).view(5, -1).cpu()
     for row, region in [(0, values), (2, values[:10, 10:])]:
         moments = region.flatten(0, 1).T @ region.flatten(0, 1)

@@ -18,9 +18,9 @@ from typer.testing import CliRunner
 import visrec_torch
 from visrec_torch import InputError
 from visrec_torch._utils.files import locked
+from visrec_torch._utils.loops import compile_loop
 from visrec_torch.cli import app
 from visrec_torch.features import cache as feature_cache
-from visrec_torch.solvers.fused import compile_loop
 from visrec_torch.tasks.classification.task import ClassificationTask
 
 STOPPED_RUN = Path(__file__).parents[1] / "released" / "0.3.0" / "stopped_run"

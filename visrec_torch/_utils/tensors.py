@@ -74,8 +74,13 @@ def tile_rows(like: Tensor, width: int) -> int:
     A CPU tile fits the last-level cache, and the allocator reuses it: fresh pages cost more than the
     arithmetic that fills them. A GPU tile is large enough to hide the launches.
     """
-    values = 2_097_152 if like.is_cpu else 67_108_864
+    values = 2_097_152 if like.is_cpu else 134_217_728
     return max(1, values // max(1, width))
+
+
+def is_time_to_check(like: Tensor, step: int) -> bool:
+    """Whether a solver should test its progress at this step. A GPU must be waited for, so it is asked less often."""
+    return like.is_cpu or step % 4 == 0
 
 
 def row_tiles(x: Tensor, rows: int) -> list[Tensor]:
@@ -128,7 +133,9 @@ def large_zeros(shape: list[int], like: Tensor) -> Tensor:
 
 
 def weighted_row_sums(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
-    """`Σₖ weights[p, k] · table[rows[p, k]]` as `[P, table width]`, reading only rows with a weight."""
+    """`Σₖ weights[p, k] · table[rows[p, k]]` as `[P, table width]`, on a CPU from only the rows with a weight."""
+    if not table.is_cpu:  # which would wait to learn their number
+        return F.embedding_bag(rows, table, mode="sum", per_sample_weights=weights.to(table))
     used = weights != 0
     counts = used.sum(1)
     return F.embedding_bag(

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from visrec_torch._utils.shapes import number_table
 from visrec_torch._utils.tensors import hold
 from visrec_torch.detection.ops import batched_nms, sort_by_group
 from visrec_torch.errors import InputError, check_positive
-from visrec_torch.features.images import Images, batches, by_size, is_empty
-from visrec_torch.features.resizing import resize
+from visrec_torch.features.images import Images, batches, by_size, is_empty, room
+from visrec_torch.features.resizing import resize_each
 from visrec_torch.predictions import Detections, Result
 from visrec_torch.predictor import Predictor
 
@@ -29,6 +30,18 @@ class HeightRange(NamedTuple):
 def frame_scale(side: int, trained_side: int) -> float:
     """How many times its height in the training photos an object is taken to have, in an image this long."""
     return side / trained_side if trained_side > USUAL_SIDE else max(1.0, side / USUAL_SIDE)
+
+
+def empty_table(like: Tensor) -> dict[str, Tensor]:
+    """No candidates, on this tensor's device."""
+    none = like.new_zeros(0)
+    return {"boxes": none.view(0, 4), "scores": none, "labels": none.long(), "images": none.long()}
+
+
+def _as_batches(images: list[Tensor]) -> list[Tensor]:
+    """One batch if the images have one shape, and else one for each."""
+    is_uniform = all([image.shape == images[0].shape for image in images])  # noqa: C419  (TorchScript)
+    return [torch.stack(images)] if is_uniform and len(images) > 1 else [image[None] for image in images]
 
 
 class BaseDetector(Predictor):
@@ -151,36 +164,72 @@ class BaseDetector(Predictor):
             most = max_height * (side / input_side if self.max_in_input_pixels else share)
         return HeightRange(least, most, share)
 
-    def in_range(self, boxes: Tensor, scores: Tensor, heights: HeightRange) -> Tensor:
-        """The rows of the boxes that are above the floor, and of a height that is searched for."""
-        box_heights = boxes[:, 3] - boxes[:, 1]
+    def in_range(self, boxes: Tensor, scores: Tensor, layouts: Tensor, heights: list[HeightRange]) -> Tensor:
+        """The rows of the boxes that are above the floor, and within the `heights` that their `layouts` number."""
         # The 5% keeps a box that rounding has put just outside.
-        is_in_range = (box_heights > heights.least / 1.05) & (box_heights < heights.most * 1.05)
-        return ((scores > self.floor) & is_in_range & (boxes[:, 2] > boxes[:, 0])).nonzero()[:, 0]
+        limits = number_table([[one.least / 1.05, one.most * 1.05] for one in heights], boxes.device)
+        least, most = (limits if len(heights) == 1 else limits[layouts]).unbind(1)
+        widths, box_heights = (boxes[:, 2:] - boxes[:, :2]).unbind(1)
+        return ((scores > self.floor) & (box_heights > least) & (box_heights < most) & (widths > 0)).nonzero()[:, 0]
 
     def no_candidates(self) -> dict[str, Tensor]:
-        none = self.thresholds.new_zeros(0)
-        return {"boxes": none.view(0, 4), "scores": none, "labels": none.long(), "images": none.long()}
+        return empty_table(self.thresholds)
 
-    def propose(self, batch: Tensor, heights: HeightRange) -> dict[str, Tensor]:
-        """The candidates of all the images in one table, whose column `images` says which each is in."""
+    def has_room(self, height: int, width: int, heights: HeightRange) -> bool:
+        """Whether an image of this size can hold an object that is searched for."""
+        return True
+
+    def batch_kind(self, height: int, width: int, heights: HeightRange) -> list[int] | None:
+        """On a GPU, `propose` gets images of different shapes together where this is equal, and not `None`."""
+        return None
+
+    def propose(self, batches: list[Tensor], heights: list[HeightRange]) -> dict[str, Tensor]:
+        """The candidates of all the images in one table, whose column `images` says which each is in.
+
+        There is one batch `[N, 3, H, W]`, or several of one image each. Each `has_room` for its `heights`.
+        """
         raise NotImplementedError
 
-    def candidates(self, batch: Tensor) -> dict[str, Tensor]:
-        """What `propose` finds in images of any size, in their own pixels."""
-        height, width = batch.shape[2], batch.shape[3]
+    def _plan(self, height: int, width: int) -> tuple[list[int], HeightRange]:
+        """The size at which an input is searched, and for what."""
         input_side = max(height, width)
         side = self.working_side(input_side)
-        if side == input_side:
-            return self.propose(batch, self.height_range(side, side))
-        small = resize(batch, max(1, height * side // input_side), max(1, width * side // input_side))
-        table = self.propose(small, self.height_range(side, input_side))
-        size = torch.tensor([width, height, width, height], device=batch.device)
-        small_size = torch.tensor([small.shape[3], small.shape[2]] * 2, device=batch.device)
-        for key in ["boxes", "parts"]:
-            if key in table:
-                table[key] = table[key] * size / small_size
+        size = [max(1, height * side // input_side), max(1, width * side // input_side)]
+        return size, self.height_range(side, input_side)
+
+    def candidates(self, batches: list[Tensor]) -> dict[str, Tensor]:
+        """What `propose` finds in images of any size, in their own pixels."""
+        plans = [self._plan(batch.shape[2], batch.shape[3]) for batch in batches]
+        sizes = [plan[0] for plan in plans]
+        if not self.has_room(sizes[0][0], sizes[0][1], plans[0][1]):
+            return self.no_candidates()
+        table = self.propose(resize_each(batches, sizes), [plan[1] for plan in plans])
+        growth = [[batch.shape[3] / sizes[n][1], batch.shape[2] / sizes[n][0]] * 2 for n, batch in enumerate(batches)]
+        if max([max(row) for row in growth]) > 1:
+            factors = number_table(growth, batches[0].device)[table["images"] % len(batches)]
+            table["boxes"] = table["boxes"] * factors
+            if "parts" in table:
+                table["parts"] = table["parts"] * factors[:, None]
         return table
+
+    def _calls(self, images: list[Tensor]) -> list[list[Tensor]]:
+        """The images in order, as the arguments of `candidates`."""
+        if images[0].is_cpu:
+            return [[batch] for batch in batches(images, 150_000)]
+        calls: list[list[Tensor]] = []
+        last_kind: list[int] = []
+        tallest, widest = 0, 0
+        for image in images:
+            size, heights = self._plan(image.shape[1], image.shape[2])
+            shared = self.batch_kind(size[0], size[1], heights) if self.has_room(size[0], size[1], heights) else None
+            kind = ([0] + list(image.shape)) if shared is None else ([1] + shared)  # noqa: RUF005  (TorchScript)
+            tallest, widest = max(tallest, image.shape[1]), max(widest, image.shape[2])
+            if len(calls) == 0 or kind != last_kind or (len(calls[-1]) + 1) * tallest * widest > room(image, 150_000):
+                calls.append(torch.jit.annotate(list[Tensor], []))
+                tallest, widest = image.shape[1], image.shape[2]
+            calls[-1].append(image)
+            last_kind = kind
+        return [_as_batches(call) for call in calls]
 
     def rescore(self, table: dict[str, Tensor], count: int) -> Tensor:
         """The final scores of the boxes that stay, in `count` images."""
@@ -201,12 +250,13 @@ class BaseDetector(Predictor):
             return torch.jit.annotate(list[dict[str, Tensor]], [])
         detections: list[dict[str, Tensor]] = []
         grouped, order = by_size(list(images.unbind()) if isinstance(images, Tensor) else images)
-        for batch in batches(grouped, 150_000):
-            kept = self.select(self.candidates(batch), len(batch))
-            starts = torch.searchsorted(kept.pop("images"), torch.arange(len(batch) + 1, device=batch.device))
+        for call in self._calls(grouped):
+            count = len(call) * len(call[0])
+            kept = self.select(self.candidates(call), count)
+            starts = torch.searchsorted(kept.pop("images"), torch.arange(count + 1, device=call[0].device))
             counts: list[int] = starts.diff().tolist()
             columns = {key: value.split(counts) for key, value in kept.items()}
-            detections += [{key: chunks[image] for key, chunks in columns.items()} for image in range(len(batch))]
+            detections += [{key: chunks[image] for key, chunks in columns.items()} for image in range(count)]
         return [detections[place] for place in order]
 
     def answer(self, images: Any, threshold: float | None) -> list[Result]:

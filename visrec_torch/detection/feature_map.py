@@ -6,6 +6,7 @@ from typing import Protocol, cast
 import torch
 from torch import Tensor, nn
 
+from visrec_torch._utils.fusing import fusing
 from visrec_torch.errors import InputError
 from visrec_torch.features.images import Images
 
@@ -55,6 +56,7 @@ def as_feature_map(module: object) -> FeatureMap:
 
 
 @torch.no_grad()
+@fusing(False)
 def border_cells(features: FeatureMap, device: torch.device | str = "cpu") -> int:
     """How many cells the map leaves out along an axis, on both sides together. A blank image tells."""
     cells = 2 * math.ceil(features.padding / features.stride) + 4

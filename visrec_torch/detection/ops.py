@@ -26,27 +26,25 @@ def iou_and_iomin(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     """For all pairs of `[..., A, 4]` and `[..., B, 4]`: the intersection over the union, and over the minimum area."""
     a = first.movedim(-1, 0).contiguous().unsqueeze(-1)
     b = second.movedim(-1, 0).contiguous().unsqueeze(-2)
-    widths = (a[2].minimum(b[2]) - a[0].maximum(b[0])).clamp_(min=0.0)
-    heights = (a[3].minimum(b[3]) - a[1].maximum(b[1])).clamp_(min=0.0)
-    intersection = widths * heights
-    area_a = (a[2] - a[0]) * (a[3] - a[1])
-    area_b = (b[2] - b[0]) * (b[3] - b[1])
+    sides = a[2:].minimum(b[2:]).sub_(a[:2].maximum(b[:2])).clamp_(min=0.0)
+    intersection, area_a, area_b = sides[0] * sides[1], (a[2:] - a[:2]).prod(0), (b[2:] - b[:2]).prod(0)
     union = area_a + area_b - intersection
     return intersection / union.clamp_(min=1e-9), intersection / area_a.minimum(area_b).clamp_(min=1e-9)
 
 
-def _greedy_nms(boxes: Tensor, alive: Tensor, overlap: float, by_union: bool) -> Tensor:
-    """NMS within each row of `[G, K, 4]`, which is sorted by score. `alive` and the result are `[G, K]` of 0 and 1.
+def _greedy_nms(overlaps: Tensor, alive: Tensor, overlap: float) -> Tensor:
+    """NMS of boxes that are sorted by score, from their `overlaps` `[G, K, K]`. `alive` and the result are 0 or 1.
 
     A box is kept if no better box that is kept covers it. Repeating that rule for all boxes at once settles at least
     one more in each pass, and usually all in a few (Cluster-NMS, Zheng et al. 2020).
     """
-    iou, iomin = iou_and_iomin(boxes, boxes)
-    covers = (iou if by_union else iomin).gt_(overlap).triu_(1)
-    kept, previous = alive[:, None], -torch.ones_like(alive[:, None])
-    while not torch.equal(kept, previous):
-        for _ in range(3):  # passes between two comparisons, each of which waits for a GPU
-            kept, previous = (kept @ covers).eq_(0).mul_(alive[:, None]), kept
+    # A box that is not alive has a cover that nothing lifts.
+    covers, dead = overlaps.gt_(overlap).triu_(1), 1 - alive[:, None]
+    kept, previous, is_settled = alive[:, None], alive[:, None], False
+    while not is_settled:
+        for _ in range(4):  # passes between two comparisons, each of which waits for a GPU
+            kept, previous = torch.baddbmm(dead, kept, covers).eq_(0), kept
+        is_settled = torch.equal(kept, previous)
     return kept[:, 0]
 
 
@@ -66,11 +64,16 @@ def _nms_in_blocks(boxes: Tensor, scores: Tensor, alive: Tensor, overlap: float,
 
     Only a block's few survivors are compared with all boxes, so memory does not grow with the square of their number.
     """
-    voted = boxes.clone()
     block = max(64, int(math.sqrt(tile_rows(boxes, 16 * len(boxes)))))
+    if boxes.shape[1] <= block:
+        iou, iomin = iou_and_iomin(boxes, boxes)
+        alive.copy_(_greedy_nms(iou.clone() if by_union else iomin, alive, overlap))
+        return _box_voting(boxes, scores, scores, iou)
+    voted = boxes.clone()
     for start in range(0, boxes.shape[1], block):
         end = start + block
-        kept = _greedy_nms(boxes[:, start:end], alive[:, start:end], overlap, by_union)
+        iou, iomin = iou_and_iomin(boxes[:, start:end], boxes[:, start:end])
+        kept = _greedy_nms(iou if by_union else iomin, alive[:, start:end], overlap)
         alive[:, start:end] = kept
         kept, columns = kept.topk(max(1, int(kept.sum(1).max())))
         columns += start
@@ -93,10 +96,10 @@ def _rank_in_group(sorted_groups: Tensor) -> Tensor:
     return torch.arange(len(sorted_groups), device=sorted_groups.device) - group_starts
 
 
-def top_k_per_group(scores: Tensor, groups: Tensor, k: int) -> Tensor:
-    """The indices of each group's `k` best, in the order of `sort_by_group`."""
+def top_k_per_group(scores: Tensor, groups: Tensor, k: Tensor) -> Tensor:
+    """The indices of each group's `k` best, in the order of `sort_by_group`. `k` is given for each score."""
     order = sort_by_group(scores, groups)
-    return order[_rank_in_group(groups[order]) < k]
+    return order[_rank_in_group(groups[order]) < k[order]]
 
 
 def batched_nms(
@@ -133,6 +136,8 @@ def batched_nms(
 
 def is_local_maximum(scores: Tensor) -> Tensor:
     """Which of `[..., rows, columns]` are no lower than their eight neighbours."""
+    if not scores.is_cpu:  # one launch. A CPU is quicker an axis at a time
+        return scores >= F.max_pool2d(scores.flatten(0, -3), 3, 1, 1).view_as(scores)
     padded = F.pad(scores, [1, 1, 1, 1], value=-float("inf"))
     across = padded[..., :-2].maximum(padded[..., 1:-1]).maximum(padded[..., 2:])
     return scores >= across[..., :-2, :].maximum(across[..., 1:-1, :]).maximum(across[..., 2:, :])

@@ -4,9 +4,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from visrec_torch._utils.fusing import fused_in
 from visrec_torch._utils.tensors import tile_rows
 from visrec_torch.features.filters import blur, differences
 from visrec_torch.features.scale_space import Regions, ScaleSpace, choose, neighbourhoods, octave_of, sample_patches
+
+FIRST_SHARE = 0.8  # of the least response, that a sample needs before its fit raises it, as in VLFeat
+FAR_OFFSET = 0.6  # samples from a fit's extreme, from which it is made again at the next sample
 
 
 def _turning_points(maps: Tensor, number: int, floor: float, subtract: bool) -> Tensor:
@@ -46,6 +50,29 @@ def _fit_quadratic(cube: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return offset, centre + (slope * offset).sum(1) / 2, (xx * yy - yx * yx) / (xx + yy).square()
 
 
+@fused_in("blobs_numba", torch.float32)
+def refined_extrema(
+    space: ScaleSpace, floor: float, edge: float, first_share: float = FIRST_SHARE, far: float = FAR_OFFSET
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The strong, round extremes, in any order: the nearest samples `[K, 5]`, the offsets from them, and the values."""
+    candidates = torch.jit.annotate(list[Tensor], [])
+    for number, place in enumerate(space.octaves):
+        candidates.append(_turning_points(octave_of(space.atlas, place)[1:5], number, first_share * floor, True))
+    samples = torch.cat(candidates)
+    for reach in [0, 1]:  # most fail against the two nearest levels, which are cheap to fetch
+        cube = neighbourhoods(space, samples, reach).flatten(0, 2)
+        centre = cube[cube.shape[0] // 2]
+        samples = samples[(cube * centre.sign()).amax(0) <= centre.abs()]
+    limits = F.pad(torch.tensor(space.octaves, device=samples.device)[samples[:, 0], 2:] - 2, [1, 0], value=3.0)
+    offset, value, roundness = _fit_quadratic(neighbourhoods(space, samples))
+    for _ in range(2):  # where the extreme lies nearer to another sample, fit again from there
+        samples[:, 2:] = (samples[:, 2:] + (offset / far).trunc().sign().long()).clamp(min=1).minimum(limits)
+        offset, value, roundness = _fit_quadratic(neighbourhoods(space, samples))
+    good = (offset.abs().amax(1) < 1) & (value.abs() >= floor) & (roundness > edge / (edge + 1) ** 2)
+    rows = good.nonzero()[:, 0]
+    return samples[rows], offset[rows], value[rows]
+
+
 def _round_regions(samples: Tensor, places: Tensor) -> Regions:
     circles = torch.eye(2, device=places.device).expand(places.shape[0], 2, 2)
     return Regions(samples[:, 1], samples[:, 0], places[:, 1:].flip(1), 1.6 * (places[:, 0] / 3).exp2(), circles)
@@ -77,26 +104,11 @@ class DifferenceOfGaussians(nn.Module):
 
     def forward(self, space: ScaleSpace) -> tuple[Regions, Tensor]:
         floor = max(1e-5, self.contrast / 3)
-        candidates = torch.jit.annotate(list[Tensor], [])
-        for number, place in enumerate(space.octaves):
-            candidates.append(_turning_points(octave_of(space.atlas, place)[1:5], number, 0.8 * floor, True))
-        samples = torch.cat(candidates)
-        for reach in [0, 1]:  # most fail against the two nearest levels, which are cheap to fetch
-            cube = neighbourhoods(space, samples, reach).flatten(0, 2)
-            centre = cube[cube.shape[0] // 2]
-            samples = samples[(cube * centre.sign()).amax(0) <= centre.abs()]
-        limits = F.pad(torch.tensor(space.octaves, device=samples.device)[samples[:, 0], 2:] - 2, [1, 0], value=3.0)
-        offset, value, roundness = _fit_quadratic(neighbourhoods(space, samples))
-        for _ in range(2):  # where the extreme lies nearer to another sample, fit again from there
-            samples[:, 2:] = (samples[:, 2:] + (offset / 0.6).trunc().sign().long()).clamp(min=1).minimum(limits)
-            offset, value, roundness = _fit_quadratic(neighbourhoods(space, samples))
-        good = (offset.abs().amax(1) < 1) & (value.abs() >= floor) & (roundness > self.edge / (self.edge + 1) ** 2)
+        samples, offset, value = refined_extrema(space, floor, self.edge)
         # Two candidates may have moved to one sample, and twins would defeat the ratio test.
-        keys = (((samples[:, 1] * 32 + samples[:, 0]) * 4 + samples[:, 2]) * 131072 + samples[:, 3]) * 131072 + samples[
-            :, 4
-        ]
-        keys, order = keys.sort()
-        rows = order[good[order] & (keys != F.pad(keys, [1, 0], value=-1.0)[:-1])]
+        octave, image, level, y, x = samples.unbind(1)
+        keys, order = ((((image * 32 + octave) * 4 + level) * 131072 + y) * 131072 + x).sort()
+        rows = order[keys != F.pad(keys, [1, 0], value=-1.0)[:-1]]
         return _round_regions(samples[rows], (samples[:, 2:] + offset)[rows]), value[rows].abs()
 
 

@@ -6,23 +6,40 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from visrec_torch._utils.fusing import fused_in
 from visrec_torch._utils.tensors import square_root
 from visrec_torch.errors import InputError
 from visrec_torch.features.filters import blur, differences, eight_directions, separable
 from visrec_torch.features.images import Images, batches, grey
 
+LARGEST_SHARE = 0.2  # of a descriptor's length, that Lowe lets one entry have
 
-def normalise_sift(histograms: Tensor, root: bool, floor: float) -> Tensor:
+
+def normalise_sift(histograms: Tensor, root: bool, floor: float, largest_share: float = LARGEST_SHARE) -> Tensor:
     """Unit length, with no entry dominating. RootSIFT is the square root of the shares. May overwrite its input.
 
     A histogram that is shorter than `floor` is mostly noise, and fades toward zero.
     """
-    length = torch.linalg.vector_norm(histograms, 2, -1, True)  # of which Lowe lets an entry have 0.2
-    clipped = histograms.clamp_(max=0.2 * length)
+    length = torch.linalg.vector_norm(histograms, 2, -1, True)
+    clipped = histograms.clamp_(max=largest_share * length)
     strength = (length / floor).clamp(max=1.0)
     if root:
         return square_root(clipped.mul_(strength.square() / clipped.sum(-1, keepdim=True).clamp(min=1e-20)))
     return clipped.mul_(strength / torch.linalg.vector_norm(clipped, 2, -1, True).clamp(min=1e-20))
+
+
+@fused_in("sift_numba", torch.uint8)
+def describe_grid(
+    batch: Tensor, taps: Tensor, window: Tensor, sigma: float, cell: int, step: int, root: bool, floor: float
+) -> Tensor:
+    """`DenseSIFT.grid`. `taps` pool a cell along an axis, and `window` weighs a descriptor's 128 values."""
+    dx, dy = differences(F.pad(blur(grey(batch), sigma), [1, 1, 1, 1], "replicate"))
+    lattice = math.gcd(step, cell)
+    cells = separable(eight_directions(dx, dy).flatten(0, 1), taps, lattice, cell // 2)
+    cells = cells.unflatten(2, [-1, 8]).permute(2, 0, 1, 3).contiguous()
+    apart, stride = cell // lattice, step // lattice
+    windows = cells.unfold(1, 3 * apart + 1, stride).unfold(2, 3 * apart + 1, stride)[..., ::apart, ::apart]
+    return normalise_sift(windows.permute(0, 1, 2, 4, 5, 3).flatten(3) * window, root, floor)
 
 
 class DenseSIFT(nn.Module):
@@ -48,6 +65,7 @@ class DenseSIFT(nn.Module):
     """
 
     window: Tensor
+    taps: Tensor
 
     def __init__(self, step: int = 4, size: int = 16, root: bool = False) -> None:
         super().__init__()
@@ -58,30 +76,22 @@ class DenseSIFT(nn.Module):
         self.root = root
         self.cell = round(size / 4)
         self.lattice = math.gcd(self.step, self.cell)
+        self.sigma = math.sqrt(max(0.1, (self.cell / 4) ** 2 - 0.25))
+        offsets = torch.arange(-(self.cell // 2), self.cell + self.cell // 2, device="cpu") - (self.cell - 1) / 2
+        self.register_buffer("taps", (1 - offsets.abs() / self.cell) / self.cell, persistent=False)
         falloff = (-(torch.arange(4, device="cpu") - 1.5).square() / 8).exp()
         self.register_buffer("window", (falloff[:, None] * falloff).flatten().repeat_interleave(8), persistent=False)
 
-    def grid(self, planes: Tensor) -> Tensor:
-        """Grey `[N, H, W]` to `[N, rows, columns, 128]`."""
-        cell, side = self.cell, 4 * self.cell
-        if min(planes.shape[1], planes.shape[2]) < side:
-            return planes.new_zeros(planes.shape[0], 0, 0, 128)
-        smooth = blur(planes, math.sqrt(max(0.1, (cell / 4) ** 2 - 0.25)))
-        dx, dy = differences(F.pad(smooth, [1, 1, 1, 1], "replicate"))
-        margin = cell // 2
-        offsets = torch.arange(-margin, cell + margin, device=planes.device) - (cell - 1) / 2
-        cells = separable(
-            eight_directions(dx, dy).flatten(0, 1), (1 - offsets.abs() / cell) / cell, self.lattice, margin
-        )
-        cells = cells.unflatten(2, [-1, 8]).permute(2, 0, 1, 3).contiguous()
-        apart, step = cell // self.lattice, self.step // self.lattice
-        windows = cells.unfold(1, 3 * apart + 1, step).unfold(2, 3 * apart + 1, step)[..., ::apart, ::apart]
-        return normalise_sift(windows.permute(0, 1, 2, 4, 5, 3).flatten(3) * self.window, self.root, 4.0)
+    def grid(self, batch: Tensor) -> Tensor:
+        """`[N, C, H, W]` to `[N, rows, columns, 128]`."""
+        if min(batch.shape[2], batch.shape[3]) < 4 * self.cell:
+            return self.window.new_zeros(batch.shape[0], 0, 0, 128)
+        return describe_grid(batch, self.taps, self.window, self.sigma, self.cell, self.step, self.root, 4.0)
 
     def forward(self, images: Images) -> list[dict[str, Tensor]]:
         described: list[dict[str, Tensor]] = []
         for batch in batches(images, 150_000):
-            grid = self.grid(grey(batch))
+            grid = self.grid(batch)
             ys, xs = [
                 torch.arange(size, device=grid.device) * self.step + 2 * self.cell - 0.5 for size in grid.shape[1:3]
             ]

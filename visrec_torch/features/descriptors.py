@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from visrec_torch._utils.fusing import fused_in
 from visrec_torch._utils.tensors import square_root
 from visrec_torch.features.dense import normalise_sift
 from visrec_torch.features.filters import differences, eight_directions
@@ -30,6 +31,14 @@ def orientations(space: ScaleSpace, regions: Regions, several: bool) -> tuple[Te
     return rows, (peaks + offsets) % 36 * (math.pi / 18)
 
 
+@fused_in("sift_numba", torch.float32)
+def pool_patches(patches: Tensor, shares: Tensor, root: bool, floor: float) -> Tensor:
+    """`[K, 16, 16]` to descriptors. `shares` `[14, 4]` is each inner pixel's weight in each cell, along an axis."""
+    dx, dy = differences(patches)
+    histograms = eight_directions(dx, dy).flatten(2) @ torch.kron(shares, shares)
+    return normalise_sift(histograms.mT.flatten(1), root, floor)
+
+
 class SIFTDescriptor(nn.Module):
     """Lowe's (2004) descriptor: 4 × 4 cells, row by row, each a histogram of 8 gradient directions.
 
@@ -50,18 +59,17 @@ class SIFTDescriptor(nn.Module):
         torch.Size([128])
     """
 
-    pooling: Tensor
+    shares: Tensor
 
     def __init__(self, root: bool = False, cell: float = 3.0) -> None:
         super().__init__()
         self.root, self.cell = root, float(cell)
         places = (torch.arange(14, device="cpu")[:, None] - 6.5) / 3  # in cells
         shares = (1 - (places - torch.arange(4, device="cpu") + 1.5).abs()).clamp(min=0) * (places.square() / -8).exp()
-        self.register_buffer("pooling", torch.kron(shares, shares), persistent=False)
+        self.register_buffer("shares", shares, persistent=False)
 
     def forward(self, space: ScaleSpace, regions: Regions) -> Tensor:
-        dx, dy = differences(sample_patches(space, regions, 16, self.cell / 3))
-        return normalise_sift((eight_directions(dx, dy).flatten(2) @ self.pooling).mT.flatten(1), self.root, 1e-4)
+        return pool_patches(sample_patches(space, regions, 16, self.cell / 3), self.shares, self.root, 1e-4)
 
 
 class Jet(nn.Module):

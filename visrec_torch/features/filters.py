@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from visrec_torch._utils.shapes import remembered
 from visrec_torch._utils.tensors import tile_rows
 
 
@@ -34,11 +35,18 @@ def separable(planes: Tensor, taps: Tensor, stride: int = 1, margin: int = 0) ->
     ]
 
 
+@remembered
+def gaussian_taps(sigma: float, device: torch.device) -> Tensor:
+    """Out to 3.5 σ on each side, with a sum of 1."""
+    radius = max(1, math.ceil(3.5 * sigma))
+    taps = (torch.arange(-radius, radius + 1, device=device).square() / (-2 * sigma * sigma)).exp()
+    return taps / taps.sum()
+
+
 def blur(planes: Tensor, sigma: float, out: Tensor | None = None) -> Tensor:
     """A Gaussian blur that repeats the edge. With `out`, it goes through the image in strips that stay in cache."""
-    radius = max(1, math.ceil(3.5 * sigma))
-    taps = (torch.arange(-radius, radius + 1, device=planes.device).square() / (-2 * sigma * sigma)).exp()
-    taps = taps / taps.sum()
+    taps = gaussian_taps(sigma, planes.device)
+    radius = len(taps) // 2
     if out is None:
         return separable(planes, taps, 1, radius).permute(2, 0, 1)
     rows = max(128, tile_rows(planes, 4 * planes.shape[0] * planes.shape[2]))

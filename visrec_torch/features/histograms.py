@@ -26,6 +26,20 @@ def grid_histograms(codes: Tensor, bins: int, grid: list[int]) -> Tensor:
     return counts.scatter_add_(1, places, counts.new_ones(1, 1).expand_as(places)) / (height * width)
 
 
+def pattern_bins(planes: Tensor, bin_of_pattern: Tensor, radius: int, excess: int, row_step: int) -> Tensor:
+    """The LBP bin of each pixel in every `row_step`-th row of `[N, H, W]`. A neighbour must be `excess` brighter."""
+    planes = planes.short()  # whole levels, so that flat areas tie on any device
+    padded = F.pad(planes, [radius] * 4, "replicate")
+    neighbours = [
+        padded.narrow(1, y * radius, planes.shape[1]).narrow(2, x * radius, planes.shape[2])[:, ::row_step]
+        for y, x in [(0, 0), (0, 1), (0, 2), (1, 2), (2, 2), (2, 1), (2, 0), (1, 0)]
+    ]
+    bits = torch.stack(neighbours).sub_(planes[:, ::row_step] + (excess - 1)).clamp_(0, 1)
+    shifts = torch.arange(8, dtype=torch.int16, device=planes.device)[:, None, None, None]
+    codes = bits.bitwise_left_shift_(shifts).sum(0, dtype=torch.int16)
+    return bin_of_pattern.expand(codes.shape[0], codes.shape[1], -1).gather(2, codes.long())
+
+
 class ColourHistogram(nn.Module):
     """The share of the pixels in each RGB bin.
 
@@ -85,18 +99,9 @@ class LBP(nn.Module):
         bins = [uniform.index(code) if code in uniform else 58 for code in range(256)]
         self.register_buffer("bin_of_pattern", torch.tensor(bins, device="cpu"), persistent=False)
 
-    def patterns(self, planes: Tensor, excess: int = 0, row_step: int = 1) -> Tensor:
-        """The bin of each pixel in every `row_step`-th row of `[N, H, W]`. A neighbour must be `excess` brighter."""
-        planes, r = planes.short(), self.radius  # whole levels, so that flat areas tie on any device
-        padded = F.pad(planes, [r, r, r, r], "replicate")
-        centre = planes[:, ::row_step] + (excess - 1)
-        codes = torch.zeros_like(centre)
-        for bit, (y, x) in enumerate([(0, 0), (0, 1), (0, 2), (1, 2), (2, 2), (2, 1), (2, 0), (1, 0)]):
-            neighbour = padded.narrow(1, y * r, planes.shape[1]).narrow(2, x * r, planes.shape[2])[:, ::row_step]
-            codes.add_((neighbour - centre).clamp_(0, 1), alpha=1 << bit)
-        return self.bin_of_pattern.expand(codes.shape[0], codes.shape[1], -1).gather(2, codes.long())
-
     def forward(self, images: Images) -> Tensor:
-        return torch.cat(
-            [grid_histograms(self.patterns(grey(batch).round()), 59, self.grid) for batch in batches(images)]
-        )
+        histograms: list[Tensor] = []
+        for batch in batches(images):
+            bins = pattern_bins(grey(batch).round(), self.bin_of_pattern, self.radius, 0, 1)
+            histograms.append(grid_histograms(bins, 59, self.grid))
+        return torch.cat(histograms)

@@ -13,6 +13,7 @@ from visrec_torch.errors import InputError
 from visrec_torch.features.resizing import resize
 
 Images = Union[list[Tensor], Tensor]  # noqa: UP007  (TorchScript)
+GREY_WEIGHTS = (0.299, 0.587, 0.114)  # of red, green and blue, from ITU-R 601
 
 
 def _stack(images: list[Tensor]) -> Tensor:
@@ -22,7 +23,7 @@ def _stack(images: list[Tensor]) -> Tensor:
     return torch.stack(images)
 
 
-def _room(like: Tensor, pixels: int) -> int:
+def room(like: Tensor, pixels: int) -> int:
     """A CPU batch should stay in cache, and a GPU batch should hide its launches."""
     return pixels if like.is_cpu else 128 * pixels
 
@@ -41,12 +42,12 @@ def batches(images: Images, pixels: int = 500_000) -> list[Tensor]:
     if isinstance(images, Tensor):
         if exporting():
             return [images]
-        return list(images.split(max(1, _room(images, pixels) // max(1, images.shape[2] * images.shape[3]))))
+        return list(images.split(max(1, room(images, pixels) // max(1, images.shape[2] * images.shape[3]))))
     stacks: list[Tensor] = []
     start = 0
     for end in range(1, len(images) + 1):
         first = images[start]
-        full = (end - start + 1) * first.shape[-1] * first.shape[-2] > _room(first, pixels)
+        full = (end - start + 1) * first.shape[-1] * first.shape[-2] > room(first, pixels)
         if end == len(images) or full or images[end].shape != first.shape:
             stacks.append(first[None] if end - start == 1 else _stack(images[start:end]))
             start = end
@@ -71,12 +72,12 @@ def is_empty(images: Images) -> bool:
     return not exporting() and (len(stacks) == 0 or stacks[0].shape[0] == 0)
 
 
-def grey(batch: Tensor) -> Tensor:
-    """`[N, 1 or 3, H, W]` to float `[N, H, W]`, with the weights of ITU-R 601."""
+def grey(batch: Tensor, weights: tuple[float, float, float] = GREY_WEIGHTS) -> Tensor:
+    """`[N, 1 or 3, H, W]` to float `[N, H, W]`."""
     if batch.shape[1] == 1:
         return batch[:, 0].float()
     red, green, blue = batch.unbind(1)
-    return (red * 0.299).add_(green, alpha=0.587).add_(blue, alpha=0.114)
+    return (red * weights[0]).add_(green, alpha=weights[1]).add_(blue, alpha=weights[2])
 
 
 class EachImage(nn.Module):

@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor, nn
 
+from visrec_torch._utils.fusing import FusesAsOne
 from visrec_torch._utils.tensors import row_tiles, tile_rows
 from visrec_torch.errors import InputError
 from visrec_torch.features.blobs import DifferenceOfGaussians, HarrisAffine
 from visrec_torch.features.descriptors import SIFTDescriptor, orientations
-from visrec_torch.features.images import Images, batches, grey
+from visrec_torch.features.images import Images, batches
 from visrec_torch.features.scale_space import Regions, ScaleSpace, build_scale_space, choose
 
 DETECTORS = {"dog": DifferenceOfGaussians, "harris_affine": HarrisAffine}
@@ -17,7 +18,7 @@ def _turn(shapes: Tensor, angles: Tensor) -> Tensor:
     return shapes @ torch.stack([angles.cos(), -angles.sin(), angles.sin(), angles.cos()], 1).view(-1, 2, 2)
 
 
-class LocalFeatures(nn.Module):
+class LocalFeatures(FusesAsOne):
     """Keypoints from a detector, each with a descriptor.
 
     Args:
@@ -68,7 +69,7 @@ class LocalFeatures(nn.Module):
         for stack in batches(images, 150_000):  # float32 must place a sample in all of a batch's rows
             stacks += stack.split(max(1, 4096 // stack.shape[2]))
         for batch in stacks:
-            space = build_scale_space(grey(batch), self.upsample)
+            space = build_scale_space(batch, self.upsample)
             regions, strengths = self.detector(space)
             order = strengths.argsort(descending=True, stable=True)
             owners, by_image = regions.image[order].sort(stable=True)

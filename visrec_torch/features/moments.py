@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from visrec_torch._utils.tensors import inner_products
 from visrec_torch.features.dense import DenseSIFT
 from visrec_torch.features.histograms import as_grid
-from visrec_torch.features.images import Images, batches, grey
+from visrec_torch.features.images import Images, batches
 
 
 def matrix_root(matrices: Tensor, iterations: int = 7) -> Tensor:
@@ -70,7 +70,7 @@ class SIFTMoments(nn.Module):
         moments: list[Tensor] = []
         down, across = self.grids[-1][0], self.grids[-1][1]
         for batch in batches(images, 20_000 * self.sift.lattice * self.sift.lattice):
-            grid = self.sift.grid(grey(batch))
+            grid = self.sift.grid(batch)
             count = grid.shape[0]
             height = grid.shape[1] // down
             width = grid.shape[2] // across

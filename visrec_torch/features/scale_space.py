@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from visrec_torch._utils.fusing import fused_in
 from visrec_torch._utils.tensors import large_zeros
 from visrec_torch.features.filters import blur
+from visrec_torch.features.images import grey
 
 
 class ScaleSpace(NamedTuple):
@@ -35,25 +37,36 @@ def choose(regions: Regions, rows: Tensor) -> Regions:
     )
 
 
-def build_scale_space(planes: Tensor, upsample: bool) -> ScaleSpace:
-    """From grey `[N, H, W]`, 0 to 255. `upsample` starts at twice the resolution, which finds the small blobs."""
-    base = planes / 255
-    if upsample:
-        size = [2 * planes.shape[1] - 1, 2 * planes.shape[2] - 1]
-        base = F.interpolate(base[:, None], size, mode="bilinear", align_corners=True)[:, 0]
-    height, width = base.shape[1], base.shape[2]
+def lay_out_octaves(height: int, width: int) -> tuple[list[list[int]], int, int]:
+    """A `ScaleSpace`'s `octaves`, and the rows and columns of its atlas."""
     octaves, left = [[0, 0, height, width]], 0
     while min(octaves[-1][2], octaves[-1][3]) >= 24:
         octaves.append([height, left, (octaves[-1][2] + 1) // 2, (octaves[-1][3] + 1) // 2])
         left += octaves[-1][3]
-    atlas = large_zeros([6, base.shape[0], height + (height + 1) // 2, max(width, left)], base)
+    return octaves, height + (height + 1) // 2, max(width, left)
+
+
+def added_blurs(upsample: bool) -> list[float]:
+    """The σ that takes the input to level 0, and then each level to the next."""
     first = math.sqrt(1.6**2 - (1.0 if upsample else 0.25))  # a camera blurs by half a pixel
-    base = blur(base, first, octave_of(atlas, octaves[0])[0])
+    return [first] + [1.6 * 2 ** (level / 3) * math.sqrt(2 ** (2 / 3) - 1) for level in range(5)]
+
+
+@fused_in("scale_space_numba", torch.uint8)
+def build_scale_space(batch: Tensor, upsample: bool) -> ScaleSpace:
+    """From `[N, C, H, W]`, 0 to 255. `upsample` starts at twice the resolution, which finds the small blobs."""
+    base = grey(batch) / 255
+    if upsample:
+        size = [2 * base.shape[1] - 1, 2 * base.shape[2] - 1]
+        base = F.interpolate(base[:, None], size, mode="bilinear", align_corners=True)[:, 0]
+    octaves, rows, columns = lay_out_octaves(base.shape[1], base.shape[2])
+    atlas, sigmas = large_zeros([6, base.shape[0], rows, columns], base), added_blurs(upsample)
+    base = blur(base, sigmas[0], octave_of(atlas, octaves[0])[0])
     for place in octaves:
         levels = octave_of(atlas, place)
         levels[0] = base
         for level in range(1, 6):
-            blur(levels[level - 1], 1.6 * 2 ** ((level - 1) / 3) * math.sqrt(2 ** (2 / 3) - 1), levels[level])
+            blur(levels[level - 1], sigmas[level], levels[level])
         base = levels[3, :, ::2, ::2]
     return ScaleSpace(atlas, octaves, 0.5 if upsample else 1.0)
 
@@ -79,11 +92,17 @@ def neighbourhoods(space: ScaleSpace, samples: Tensor, radius: int = 1) -> Tenso
     return atlas.view(-1).index_select(0, places.flatten()).view_as(places).diff(dim=0)
 
 
+def own_levels(regions: Regions) -> Tensor:
+    """The level whose blur is nearest to each region's σ."""
+    return (3 * (regions.scale / 1.6).log2()).round().clamp(0, 5).long()
+
+
+@fused_in("scale_space_numba", torch.float32)
 def sample_patches(space: ScaleSpace, regions: Regions, side: int, spacing: float) -> Tensor:
     """`[K, side, side]` from each region's own level, in its shape, with samples `spacing` σ apart."""
     atlas, scale = space.atlas, regions.scale
     places = torch.tensor(space.octaves, device=scale.device)[regions.octave][:, :, None]
-    level = (3 * (scale / 1.6).log2()).round().clamp(0, 5).long()
+    level = own_levels(regions)
     steps = (torch.arange(side, device=scale.device) - (side - 1) / 2) * spacing
     frames = torch.cat([regions.shape * scale[:, None, None], regions.centre[:, :, None]], 2)
     points = frames @ F.pad(torch.cartesian_prod(steps, steps).flip(1), [0, 1], value=1.0).T

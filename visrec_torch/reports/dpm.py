@@ -40,7 +40,7 @@ def _pictures(model: PartModel, component: int, is_hog: bool) -> dict[str, Tenso
         (displacement_costs[:, 0, None] + displacement_costs[:, 1, :, None])[None], side, mode="bilinear"
     )[0]
     costs = 255 * (costs / costs.max()).clamp(min=0)
-    for part, cost, (x, y) in zip(model.parts[component], costs, model.anchor_list[component], strict=True):
+    for part, cost, (x, y) in zip(model.parts[component], costs, model.anchors[component].tolist(), strict=True):
         for name, tile in (
             ("parts", filter_picture(part[..., :-1].permute(2, 0, 1), is_hog, _CELL)[0]),
             ("deformation", cost),

@@ -13,6 +13,7 @@ import yaml
 from visrec_torch import storage
 from visrec_torch._utils import processes
 from visrec_torch._utils.files import locked
+from visrec_torch._utils.fusing import fusing
 from visrec_torch._utils.model_names import find_model
 from visrec_torch._utils.progress import plain_console, say
 from visrec_torch._utils.source_code import library_digest
@@ -101,7 +102,8 @@ def _run_once(
                 held.close()  # the first of those processes takes the lock, and so holds it for as long as it writes
                 launch(job, settings, count)
             elif work is not None:
-                run(folder, work)
+                with fusing(True):  # from the first image on, so that a resumed run rounds as a whole one does
+                    run(folder, work)
                 processes.by_first(lambda: deliver(work, folder))
             return _show(folder)
     except KeyboardInterrupt as stop:

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from visrec_torch._utils.loops import compile_loop, share_out
 from visrec_torch.solvers.design_matrix import DesignMatrix
-from visrec_torch.solvers.fused import compile_loop, share_out
 
 _PASSES = 150  # the budget, in visits to every row
 

@@ -1,14 +1,16 @@
 """The outer loop of the dual solver: working sets, shrinking and residual updates."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from visrec_torch.errors import InputError
-from visrec_torch.solvers.matrix import CachedRows, StoredMatrices
+from visrec_torch.solvers.matrix import CachedRows, ComputedRows, StoredMatrices
 from visrec_torch.solvers.smo import run_smo
 from visrec_torch.solvers.state import State
 
-Source = StoredMatrices | CachedRows
+Source = StoredMatrices | ComputedRows
 
 # A subproblem is solved only until the violation falls to this share: the variables that it holds still
 # make further digits worthless.
@@ -33,30 +35,40 @@ def descend(source: Source, state: State, tolerance: float, beta_limit: float) -
         _run_block(source, state, torch.full_like(state.beta[:, 0], tolerance), 10 * size + 1000)
     newcomers = torch.zeros_like(state.members, dtype=torch.bool)
     generator = torch.Generator().manual_seed(0)
+    # Drawn once, since each copy to a GPU waits for it. A round takes a stretch of it.
+    noise = torch.rand(2 * size, generator=generator, device="cpu").to(state.beta)
+    unsolved, part = torch.arange(len(state.which), device=state.which.device), state
     while True:
-        if torch.linalg.vector_norm(state.beta, dim=1).max() > beta_limit:
-            raise OutOfDigits
-        violation = state.violation()
-        if (violation.isnan() | violation.isposinf()).any():
-            raise InputError("The kernel gives NaN or infinite values. Scale the data, or lower gamma or degree.")
-        unsolved = ((violation > tolerance) & (state.steps_left > 0)).nonzero()[:, 0]
-        if len(unsolved) == 0:
-            return
-        part, violation = state.problems(unsolved), violation[unsolved]
-
-        # Shrinking: a variable is active when it is free or pulls away from its bound.
         rising, falling = part.sides()
-        bias = part.bias()[:, None]
+        violation = rising.amax(1) - falling.amin(1)
+        is_open = (violation > tolerance) & (part.steps_left > 0)
+        # Shrinking: a variable is active when it is free or pulls away from its bound.
+        bias = part.bias(rising, falling)[:, None]
         pull = torch.maximum(rising - bias, bias - falling)
-        active = int((pull >= 0).sum(1).max())
-        count = min(size, active + active // 4 + 64)
+        is_active = pull >= 0
+        # All that the host decides by comes in one transfer.
+        figures = violation.max(), part.beta.norm(dim=1).max(), is_open.sum(), (is_active.sum(1) * is_open).max()
+        worst, beta_length, open_count, active = torch.stack(figures).tolist()
+        if beta_length > beta_limit:
+            raise OutOfDigits
+        if not worst < math.inf:
+            raise InputError("The kernel gives NaN or infinite values. Scale the data, or lower gamma or degree.")
+        if open_count == 0:
+            return
+        if open_count < len(unsolved):
+            kept = is_open.logical_not().argsort(stable=True)[: int(open_count)]
+            columns = unsolved, violation, rising, falling, pull, is_active
+            unsolved, violation, rising, falling, pull, is_active = (column[kept] for column in columns)
+            part = part.problems(kept)
+
+        count = min(size, int(1.25 * active) + 64)
         shrinks = isinstance(source, CachedRows) and block < count < size * 0.4
         if shrinks or count <= block:
             chosen = _choose(pull, rising, falling, count, worst=1)
         else:
             # Violators come in clusters of near copies, so half of a working set is drawn at random.
-            noise = torch.rand(size, generator=generator, device="cpu").to(pull)
-            priority = noise * (pull >= 0) + 0.5 * (newcomers[unsolved] & part.free)
+            start = int(torch.randint(size, (), generator=generator, device="cpu"))
+            priority = noise[start : start + size] * is_active + 0.5 * (newcomers[unsolved] & part.free)
             chosen = _choose(priority, rising, falling, block, worst=block // 4)
         newcomers[unsolved] = ~newcomers[unsolved] & newcomers.new_zeros(pull.shape).scatter_(1, chosen, True)
 
@@ -64,7 +76,7 @@ def descend(source: Source, state: State, tolerance: float, beta_limit: float) -
         rows, before = inner.members, inner.beta.clone()
         if isinstance(source, CachedRows) and shrinks:
             inner.members = torch.arange(count, device=chosen.device)[None]
-            aim = max(tolerance, _SHRUNKEN_PROGRESS * float(violation))
+            aim = max(tolerance, _SHRUNKEN_PROGRESS * worst)
             descend(source.subset(rows[0]), inner, aim, beta_limit)
         else:
             aims = (violation * (_BLOCK_PROGRESS if count > block else 0.0)).clamp(min=tolerance)
@@ -72,7 +84,8 @@ def descend(source: Source, state: State, tolerance: float, beta_limit: float) -
         part.residual -= source.times(part.which, rows, inner.beta - before, part.members, inner.free)
         part.beta.scatter_(1, chosen, inner.beta)
         part.steps_left = torch.minimum(inner.steps_left, part.steps_left - 1)
-        state.update(unsolved, part)
+        if part is not state:
+            state.update(unsolved, part)
 
 
 def _choose(priority: Tensor, rising: Tensor, falling: Tensor, count: int, worst: int) -> Tensor:

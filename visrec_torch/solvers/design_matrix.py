@@ -9,12 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from visrec_torch._utils.tensors import inner_products, large_empty, take
+from visrec_torch._utils.tensors import inner_products, is_time_to_check, large_empty, take, tile_rows
 from visrec_torch.sparse import SparseRows
 
 Operator = Callable[[Tensor], Tensor]
 Entries = tuple[np.ndarray, np.ndarray | None, np.ndarray]  # CSR offsets, columns (`None` when dense) and values
 _LARGEST_FACTOR = 2000  # rows of a Cholesky factor
+_WHOLE_HESSIANS = (
+    2e10  # multiplications for all problems' Hessians, that a GPU makes sooner than it could pick their rows
+)
 
 
 class DesignMatrix(ABC):
@@ -91,11 +94,24 @@ class DenseDesignMatrix(DesignMatrix):
         return np.arange(self.width + 1) * len(self.rows), None, self.rows.T.flatten().numpy()
 
     def newton_direction(self, curvature: Tensor, gradient: Tensor) -> Tensor:
+        work = curvature.numel() * self.width**2
+        if not curvature.is_cpu and work <= _WHOLE_HESSIANS and self.width <= _LARGEST_FACTOR:
+            return self._all_directions(curvature, gradient)
         if (curvature != 0).float().mean() > 0.7:  # the first steps, for which a rough direction will do
             return conjugate_gradient(
                 lambda v: v + self.transposed_times(curvature * self.times(v)), lambda v: v, -gradient, 8
             )
         return torch.cat([self._direction(c, g[None]) for c, g in zip(curvature, gradient, strict=True)])
+
+    def _all_directions(self, curvature: Tensor, gradient: Tensor) -> Tensor:
+        """Exact, and without a wait."""
+        rows = self.rows.double()
+        parts = curvature.split(tile_rows(rows, 4 * rows.numel()))
+        hessians = torch.cat([(rows.T * part[:, None]) @ rows for part in parts])
+        hessians.diagonal(0, 1, 2).mul_(1 + 1e-14).add_(1)  # as in `_direction`
+        factors = torch.linalg.cholesky_ex(hessians).L
+        halfway = torch.linalg.solve_triangular(factors, -gradient[..., None], upper=False)
+        return torch.linalg.solve_triangular(factors.mT, halfway, upper=True)[..., 0]
 
     def _direction(self, curvature: Tensor, gradient: Tensor) -> Tensor:
         active = curvature.nonzero()[:, 0]
@@ -181,11 +197,11 @@ def conjugate_gradient(matrix: Operator, preconditioner: Operator, target: Tenso
         solution = torch.addcmul(solution, length, direction)
         residual = torch.addcmul(residual, -length, product)
         total = total + length * size
-        if (count * length * size <= 0.1 * total).all():
+        if is_time_to_check(size, count) and (count * length * size <= 0.1 * total).all():
             break
         scaled = preconditioner(residual)
         previous, size = size, (residual * scaled).sum(1, keepdim=True)
-        if (size <= 1e-4 * first).all():
+        if is_time_to_check(size, count) and (size <= 1e-4 * first).all():
             break
         direction = torch.addcmul(scaled, (size / previous).nan_to_num(0.0, 0.0, 0.0), direction)
     return solution

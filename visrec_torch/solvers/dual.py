@@ -12,7 +12,7 @@ from visrec_torch._utils import processes
 from visrec_torch._utils.tensors import spans
 from visrec_torch.errors import InputError, warn_not_converged
 from visrec_torch.solvers.descent import OutOfDigits, Source, descend
-from visrec_torch.solvers.matrix import CachedRows, Matrix, StoredMatrices
+from visrec_torch.solvers.matrix import CachedRows, ComputedRows, Matrix, StoredMatrices
 from visrec_torch.solvers.state import State
 from visrec_torch.sparse import SparseRows
 
@@ -85,7 +85,7 @@ def solve_dual(
         for group in spans(len(parts), together):
             for cost, state, taken, used in _follow_costs(parts[group], rows, labels, costs, limits, stores):
                 at = numbers[group, cost, batch].flatten()
-                bias.view(-1)[at], steps.view(-1)[at] = state.bias(), taken
+                bias.view(-1)[at], steps.view(-1)[at] = state.bias(*state.sides()), taken
                 converged.view(-1)[at] = state.violation() <= limits.tolerance
                 problem, place = state.beta.nonzero(as_tuple=True)
                 entries.append((at[problem], members[problem % len(batch), place], state.beta[problem, place]))
@@ -210,6 +210,8 @@ class _Solver:
         self.sources: list[Source]
         if stores and _fitting(len(matrices[0]), matrices[0].dtype.itemsize, limits) >= len(matrices):
             self.sources = [StoredMatrices(matrices, device)]
+        elif device.type != "cpu":
+            self.sources = [ComputedRows(matrix) for matrix in matrices]
         else:
             budget = int(limits.cache_megabytes * 2**20) // len(matrices)
             self.sources = [CachedRows(matrix, device, budget) for matrix in matrices]

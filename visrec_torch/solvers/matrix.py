@@ -1,4 +1,4 @@
-"""What the dual solver needs from a kernel matrix, and the two ways in which it holds one."""
+"""What the dual solver needs from a kernel matrix, and the three ways in which it holds one."""
 
 from collections.abc import Sequence
 from typing import Protocol, Self
@@ -60,13 +60,36 @@ class StoredMatrices:
         return torch.cat([weighted_row_sums(table, rows[p], weights[p]).gather(1, columns[p]) for p in parts])
 
 
-class CachedRows:
-    """A matrix for one problem at a time, computed as needed. Recent rows stay, within `budget` bytes."""
+class ComputedRows:
+    """A matrix for one problem at a time, computed as needed. For a GPU that is quicker than waiting on a cache."""
+
+    block_size = 2048  # twice as many take twice the steps, in half the rounds
+
+    def __init__(self, matrix: Matrix) -> None:
+        self.matrix = matrix
+
+    def blocks(self, which: Tensor, members: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The first three arguments of `run_smo` for these variables."""
+        chosen = members[0]
+        block = self.matrix.block(chosen, chosen)
+        return block[None], torch.zeros_like(which), torch.arange(len(chosen), device=chosen.device)[None]
+
+    def times(self, which: Tensor, rows: Tensor, weights: Tensor, columns: Tensor, keep: Tensor) -> Tensor:
+        """`weights @ K[rows]`."""
+        total = weights.new_zeros(len(self.matrix))
+        for part in spans(rows.shape[1], self.block_size):
+            for span in spans(len(total), tile_rows(total, 2 * (part.stop - part.start))):
+                total[span] += weights[0, part].to(self.matrix.dtype) @ self.matrix.block(rows[0, part], span)
+        return total[columns]
+
+
+class CachedRows(ComputedRows):
+    """Recent rows stay, within `budget` bytes."""
 
     def __init__(self, matrix: Matrix, device: torch.device, budget: int) -> None:
         side = len(matrix)
         capacity = max(1, min(side, budget * 2 // 3 // (side * matrix.dtype.itemsize)))
-        self.matrix = matrix
+        super().__init__(matrix)
         self.spare = budget - capacity * side * matrix.dtype.itemsize
         self.block_size = 2048 if matrix.cost < _COST_TO_STORE else 1024
         self.rows = large_empty((capacity, side), matrix.dtype, device)
@@ -80,12 +103,6 @@ class CachedRows:
     def subset(self, rows: Tensor) -> "CachedRows":
         """A cache for a shrunken problem, in the part of the budget that this one leaves."""
         return CachedRows(self.matrix.subset(rows), rows.device, self.spare)
-
-    def blocks(self, which: Tensor, members: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The first three arguments of `run_smo` for these variables."""
-        chosen = members[0]
-        block = self.matrix.block(chosen, chosen)
-        return block[None], torch.zeros_like(which), torch.arange(len(chosen), device=chosen.device)[None]
 
     def times(self, which: Tensor, rows: Tensor, weights: Tensor, columns: Tensor, keep: Tensor) -> Tensor:
         """`weights @ K[rows]`. Only rows marked `keep` enter the cache: the others rarely move again."""

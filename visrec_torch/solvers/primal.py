@@ -12,9 +12,13 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
+from visrec_torch._utils.tensors import is_time_to_check
 from visrec_torch.errors import InputError, warn_not_converged
 from visrec_torch.solvers.design_matrix import DesignMatrix, SparseDesignMatrix
+
+_LONGEST_STEP = 1e6  # times a Newton step. It stands for infinity, and keeps the sums finite
 
 
 @dataclass
@@ -82,27 +86,49 @@ def solve_primal(
         smoothing = torch.zeros_like(unsettled) if squared else (costs * hinge - duals * slack).sum(1)
         result[open_problems] = weights
         still_open = unsettled + smoothing > tolerance * objective
-        if iteration == max_iterations or not still_open.any():
+        open_count = int(still_open.sum()) if is_time_to_check(costs, iteration) else len(costs)
+        if iteration == max_iterations or open_count == 0:
             break
-        if not still_open.all():
+        if open_count < len(costs):
+            kept = still_open.logical_not().argsort(stable=True)[:open_count]
             state = open_problems, weights, slack, signs, costs, limits, multipliers, stiffness
-            open_problems, weights, slack, signs, costs, limits, multipliers, stiffness = (t[still_open] for t in state)
+            open_problems, weights, slack, signs, costs, limits, multipliers, stiffness = (t[kept] for t in state)
             continue
 
-        settled = (unsettled < 0.5 * smoothing)[:, None]
-        if settled.any():
+        settled = (still_open & (unsettled < 0.5 * smoothing))[:, None]
+        if not squared and (not settled.is_cpu or settled.any()):
             multipliers = torch.where(settled, duals, multipliers)
             stiffness = torch.where(settled, (stiffness * 2.5).minimum(1e4 * costs), stiffness)
             pulls = multipliers + stiffness * slack
             gradient = weights - design.transposed_times(pulls.clamp(min=0).minimum(limits) * signs)
         direction = design.newton_direction(stiffness * ((pulls > 0) & (pulls < limits)), gradient)
         rates = signs * design.times(direction)
-        length = _line_search(weights, direction, pulls, stiffness, limits, rates)
+        search = _search_by_newton if rates.is_cpu else _search_by_sorting
+        length = search(weights, direction, pulls, stiffness, limits, rates) * still_open[:, None]
         weights, slack = weights + length * direction, slack - length * rates
     return LinearSolution(result, iteration, not still_open.any()).checked()
 
 
-def _line_search(
+def _search_by_sorting(
+    weights: Tensor, direction: Tensor, pulls: Tensor, stiffness: Tensor, limits: Tensor, rates: Tensor
+) -> Tensor:
+    """As `_search_by_newton`, in a fixed number of launches: it follows the slope through all of its corners."""
+    size = direction.square().sum(1, keepdim=True).clamp(min=1e-300)
+    slope = (weights * direction).sum(1, keepdim=True) - (pulls.clamp(min=0).minimum(limits) * rates).sum(
+        1, keepdim=True
+    )
+    falls = stiffness * rates
+    # A row bends the objective between the steps at which its dual leaves one bound and reaches the other.
+    ends = torch.cat([pulls / falls, (pulls - limits) / falls], 1).nan_to_num(0.0).clamp(0, _LONGEST_STEP)
+    bends = falls.abs() * rates
+    corners, order = F.pad(ends, (1, 0)).sort(1)
+    curvatures = torch.cat([size, -bends, bends], 1).gather(1, order).cumsum(1).maximum(size)
+    slopes = slope + F.pad((curvatures[:, :-1] * corners.diff()).cumsum(1), (1, 0))
+    last = ((slopes < 0).sum(1, keepdim=True) - 1).clamp(min=0)
+    return (corners - slopes / curvatures).gather(1, last).clamp(0, _LONGEST_STEP)
+
+
+def _search_by_newton(
     weights: Tensor, direction: Tensor, pulls: Tensor, stiffness: Tensor, limits: Tensor, rates: Tensor
 ) -> Tensor:
     """The step `[P, 1]` that minimises the objective along a direction, where it is piecewise quadratic."""

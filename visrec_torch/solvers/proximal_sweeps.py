@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from visrec_torch._utils.loops import compile_loop, share_out
 from visrec_torch.solvers.coordinate import row_add, row_dot, shuffle, squared_lengths
 from visrec_torch.solvers.design_matrix import DesignMatrix
-from visrec_torch.solvers.fused import compile_loop, share_out
 
 _WORK = 2e9  # values read in one call, which Ctrl-C cannot interrupt
 

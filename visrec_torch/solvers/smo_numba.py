@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from visrec_torch._utils.loops import compile_loop, share_out
 from visrec_torch._utils.tensors import spans
 from visrec_torch.solvers import smo_step
-from visrec_torch.solvers.fused import compile_loop, share_out
 
 _curvature, _gain, _step_length = map(compile_loop, smo_step.FUNCTIONS)
 

@@ -46,9 +46,8 @@ class State:
         rising, falling = self.sides()
         return rising.amax(1) - falling.amin(1)
 
-    def bias(self) -> Tensor:
-        """The mean residual of the free variables or, with none, the middle of the optimal interval."""
-        rising, falling = self.sides()
+    def bias(self, rising: Tensor, falling: Tensor) -> Tensor:
+        """From the `sides`: the free variables' mean residual or, with none, the middle of the optimal interval."""
         ends = torch.stack([rising.amax(1), falling.amin(1)]).nan_to_num(posinf=torch.nan, neginf=torch.nan)
         free = self.free
         mean = (self.residual * free).sum(1) / free.sum(1)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from visrec_torch.detection.dpm.feature_pyramid import FeaturePyramid, mirrored_cells
+from visrec_torch.detection.dpm.feature_pyramid import FeaturePyramid, mirrored_cells, steps_of
 from visrec_torch.detection.dpm.model import PartModel, root_region, stack_roots
 from visrec_torch.detection.linear_svm import fit_linear_svm
 
@@ -120,7 +120,7 @@ def extract_examples(
     dx, dy = displacements.unbind(2)
     displacements = torch.stack([torch.where(is_mirrored[:, None], -dx, dx), dy], 2)
     deformation = (-_DISPLACEMENT_SCALE * torch.stack([displacements.square(), displacements], 3)).half()
-    is_coarse = windows[:, 2:3] + pyramid.first >= pyramid.levels
+    is_coarse = steps_of(pyramid)[windows[:, 2:3]] >= pyramid.levels
     after_root = torch.cat([parts.flatten(1), deformation.flatten(1), is_coarse.half()], 1)
     examples = []
     for pair, size in enumerate(model.sizes[::2]):

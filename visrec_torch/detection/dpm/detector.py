@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from visrec_torch.detection.base import BaseDetector, HeightRange
+from visrec_torch._utils.shapes import number_table
+from visrec_torch.detection.base import BaseDetector, HeightRange, empty_table
 from visrec_torch.detection.dpm.feature_pyramid import (
     FeaturePyramid,
     hog_pyramid,
@@ -124,24 +125,38 @@ class PartDetector(BaseDetector):
             zooms = [max(zoom, min(2.0, zoom / heights.frame_share)) for zoom in self.zooms]
         return [step_at(zoom, levels) for zoom in zooms]
 
-    def feature_pyramid(self, batch: Tensor, first: int, last: int, levels: int) -> FeaturePyramid:
-        """The levels from step `first` to `last`."""
+    def _last_step(self, height: int, width: int, levels: int, heights: HeightRange) -> int:
+        last = last_step(height, width, levels, self.stride)
+        return min(last, step_at(self.template_height / heights.most, levels)) if heights.most < float("inf") else last
+
+    def has_room(self, height: int, width: int, heights: HeightRange) -> bool:
+        return self._last_step(height, width, self.levels, heights) >= min(self.first_steps(self.levels, heights))
+
+    def batch_kind(self, height: int, width: int, heights: HeightRange) -> list[int] | None:
+        return self.first_steps(self.levels, heights) if self.features is None and not self.viewpoints else None
+
+    def feature_pyramid(self, batches: list[Tensor], first: int, lasts: list[int], levels: int) -> FeaturePyramid:
+        """The levels from step `first` to each batch's last. Other features than HOG take a single batch."""
         if self.features is None:
-            return hog_pyramid(batch, first, last, levels)
+            return hog_pyramid(batches, first, lasts, levels)
         else:  # noqa: RET505  (TorchScript drops the branch only in this form)
-            images = level_images(batch, first, last, levels, self.stride, self.margin_cells)
-            return pyramid_from_maps(batch, [self.features(image) for image in images], first, levels, self.stride)
+            images = level_images(batches[0], first, lasts[0], levels, self.stride, self.margin_cells)
+            return pyramid_from_maps(batches[0], [self.features(image) for image in images], first, levels, self.stride)
 
     def _search_pyramid(self, pyramid: FeaturePyramid, first_steps: list[int]) -> list[dict[str, Tensor]]:
         """For each class, a table of its candidates before NMS. Only the best estimates are scored exactly."""
         tables: list[dict[str, Tensor]] = []
         for label, model in enumerate(self.models):
-            skipped = min(first_steps[label] - pyramid.first, len(pyramid.shapes) - 1)
-            window_count = sum([shape[0] * shape[1] for shape in pyramid.shapes[skipped:]])
+            skipped = first_steps[label] - pyramid.first
             estimates, places = model.scan(pyramid, skipped, self.exact)  # type: ignore[operator]
-            estimates, windows = best_windows(estimates, places, (256 + window_count // 16) // estimates.shape[1])
+            areas = [sum([shape[0] * shape[1] for shape in shapes[skipped:]]) for shapes in pyramid.shapes]
+            counts = [(256 + area // 16) // estimates.shape[1] if area > 0 else 0 for area in areas]
+            estimates, windows = best_windows(estimates, places, max(counts))
             is_promising = estimates > self.floor - (0.01 if self.exact else model.pruning_margin)  # type: ignore[operator]
-            windows = windows[is_promising & (windows[..., 2] + pyramid.first >= first_steps[label])]
+            if min(counts) < max(counts):
+                limits = number_table([[float(count)] for count in counts], estimates.device)[..., None]
+                is_promising &= torch.arange(estimates.shape[2], device=estimates.device) < limits
+            windows = windows[is_promising]
             scores, displacements = model(pyramid, windows)
             table = {"scores": scores, "images": windows[:, 0], "labels": torch.full_like(windows[:, 0], label)}
             table["boxes"] = model.object_boxes(pyramid, windows, displacements)  # type: ignore[operator]
@@ -150,22 +165,20 @@ class PartDetector(BaseDetector):
             tables.append(table)
         return tables
 
-    def _search_images(self, batch: Tensor, levels: int, heights: HeightRange) -> list[dict[str, Tensor]]:
+    def _search_images(self, batches: list[Tensor], levels: int, heights: list[HeightRange]) -> list[dict[str, Tensor]]:
         """As `_search_pyramid`, or nothing where the images are too small."""
-        first_steps = self.first_steps(levels, heights)
-        last = last_step(batch.shape[2], batch.shape[3], levels, self.stride)
-        if heights.most < float("inf"):
-            last = min(last, step_at(self.template_height / heights.most, levels))
-        if last < min(first_steps):
+        first_steps = self.first_steps(levels, heights[0])
+        lasts = [self._last_step(one.shape[2], one.shape[3], levels, heights[n]) for n, one in enumerate(batches)]
+        if min(lasts) < min(first_steps):
             return torch.jit.annotate(list[dict[str, Tensor]], [])
-        return self._search_pyramid(self.feature_pyramid(batch, min(first_steps), last, levels), first_steps)
+        return self._search_pyramid(self.feature_pyramid(batches, min(first_steps), lasts, levels), first_steps)
 
     def _search_view(
         self, batch: Tensor, size: Tensor, tilt: float, angle: float, heights: HeightRange
     ) -> list[dict[str, Tensor]]:
         view = stretch(batch, tilt, angle)
         view_size = torch.tensor([view.shape[3], view.shape[2]], device=view.device)
-        tables = self._search_images(view, min(self.levels, self.view_levels), heights)
+        tables = self._search_images([view], min(self.levels, self.view_levels), [heights])
         for table in tables:
             for key in ["boxes", "parts"] if self.parts else ["boxes"]:
                 table[key] = stretch_boxes(table[key], 1 / tilt, angle, view_size, size)
@@ -181,20 +194,22 @@ class PartDetector(BaseDetector):
         # The paper's σ(x) = 1 / (1 + e⁻²ˣ).
         return (2 * best).sigmoid().view(count, -1)
 
-    def propose(self, batch: Tensor, heights: HeightRange) -> dict[str, Tensor]:
-        tables = self._search_images(batch, self.levels, heights)
-        if len(tables) == 0:
-            empty = self.no_candidates()
-            if self.parts:
-                empty["parts"] = empty["boxes"][:, None]
-            return empty
-        size = torch.tensor([batch.shape[3], batch.shape[2]], device=batch.device).float()
+    def no_candidates(self) -> dict[str, Tensor]:
+        table = empty_table(self.thresholds)
+        if self.parts:
+            table["parts"] = table["boxes"][:, None]
+        return table
+
+    def propose(self, batches: list[Tensor], heights: list[HeightRange]) -> dict[str, Tensor]:
+        tables = self._search_images(batches, self.levels, heights)
+        sizes = number_table([[float(one.shape[3]), float(one.shape[2])] for one in batches], batches[0].device)
         if self.viewpoints:
             for view in self.views:
-                tables += self._search_view(batch, size, view[0], view[1], heights)
-        table = {key: torch.cat([part[key] for part in tables]) for key in tables[0]}
-        table["boxes"] = clip_boxes(table["boxes"], size)
-        rows = self.in_range(table["boxes"], table["scores"], heights)
+                tables += self._search_view(batches[0], sizes[0], view[0], view[1], heights[0])
+        table = {key: torch.cat([part[key] for part in tables]) for key in tables[0]} if len(tables) > 1 else tables[0]
+        layouts = table["images"] % len(batches)
+        table["boxes"] = clip_boxes(table["boxes"], sizes[layouts])
+        rows = self.in_range(table["boxes"], table["scores"], layouts, heights)
         return {key: value[rows] for key, value in table.items()}
 
     def rescore(self, table: dict[str, Tensor], count: int) -> Tensor:

@@ -42,7 +42,7 @@ class SceneMiner:
     ) -> None:
         self.model, self.scene, self.pyramid, self.mirrored_channels = model, scene, pyramid, mirrored_channels
         self.untrained, self.generator = untrained, generator
-        skipped = min(step_at(model.zoom, pyramid.levels) - pyramid.first, len(pyramid.shapes) - 1)
+        skipped = step_at(model.zoom, pyramid.levels) - pyramid.first
         estimates, self.places = model.scan(pyramid, skipped, False)
         if untrained:
             estimates = estimates + self._random(*estimates.shape).to(estimates)
@@ -132,8 +132,8 @@ class SceneMiner:
         """
         pairs = torch.arange(len(self.estimates), device="cpu").repeat(count)
         draws = self._random(5, len(pairs))
-        levels = (draws[0] * len(self.pyramid.shapes)).long()
-        level_sizes = draws.new_tensor(self.pyramid.shapes)[levels]
+        levels = (draws[0] * len(self.pyramid.shapes[0])).long()
+        level_sizes = draws.new_tensor(self.pyramid.shapes[0])[levels]
         root_sizes = draws.new_tensor(self.model.sizes)[2 * pairs]
         insets = (draws[1:3].T * (root_sizes / 2).minimum(level_sizes)).floor()
         at_start, at_end = F.one_hot((4 * draws[3]).long(), 4).view(-1, 2, 2).bool().unbind(1)  # one edge of four

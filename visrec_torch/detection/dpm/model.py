@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from visrec_torch._utils.tensors import convolve, hold, tile_rows
-from visrec_torch.detection.dpm.feature_pyramid import FeaturePyramid, gather_canvas, pack_levels, table_rows
+from visrec_torch.detection.dpm.feature_pyramid import FeaturePyramid, gather_canvas, pack_levels, steps_of, table_rows
 from visrec_torch.detection.dpm.low_rank import low_rank
 from visrec_torch.detection.ops import clip_boxes
 
@@ -49,7 +49,7 @@ class PartModel(nn.Module):
     Example:
         >>> import torch, visrec_torch
         >>> car = visrec_torch.load("car")
-        >>> pyramid = car.feature_pyramid(torch.zeros(1, 3, 96, 128, dtype=torch.uint8), first=0, last=0, levels=5)
+        >>> pyramid = car.feature_pyramid([torch.zeros(1, 3, 96, 128, dtype=torch.uint8)], first=0, lasts=[0], levels=5)
         >>> scores, displacements = car.models[0](pyramid, torch.tensor([[0, 0, 0, 6, 8]]))
         >>> scores.shape, displacements.shape
         (torch.Size([1]), torch.Size([1, 8, 2]))
@@ -62,6 +62,7 @@ class PartModel(nn.Module):
     bias: Tensor
     regression: Tensor
     root_sizes: Tensor
+    rests: Tensor
     basis: Tensor
     low_rank_parts: Tensor
     block_costs: Tensor
@@ -82,7 +83,6 @@ class PartModel(nn.Module):
         super().__init__()
         self.sizes, self.zoom = [list(size) for size in sizes], float(zoom)
         self.max_displacement, self.side = 4, parts.shape[2]  # both in the parts' cells
-        self.anchor_list: list[list[list[int]]] = anchors.tolist()
         hold(self, roots=roots, parts=parts, anchors=anchors, deformation=deformation, bias=bias, regression=regression)
         displacements = torch.arange(-self.max_displacement, self.max_displacement + 1, device=roots.device)
         basis, low_rank_parts = low_rank(parts)
@@ -92,8 +92,11 @@ class PartModel(nn.Module):
         middles = (displacements[::2] + 0.5 - anchors[..., None] % 2).clamp(
             -self.max_displacement, self.max_displacement
         )
+        root_sizes = torch.tensor(self.sizes, device=roots.device).flip(1)
+        insets = root_sizes.new_tensor([roots.shape[2] // 2, roots.shape[1] // 2]) - root_sizes // 2
         derived = {
-            "root_sizes": torch.tensor(self.sizes, device=roots.device).flip(1),
+            "root_sizes": root_sizes,
+            "rests": (anchors + 2 * insets[:, None]).flatten(0, 1),  # the anchors, from the corner of `roots`
             "displacement_costs": _deformation_costs(deformation, displacements),
             "block_costs": _deformation_costs(deformation, middles),
             "basis": basis,
@@ -116,9 +119,6 @@ class PartModel(nn.Module):
         """The distance transform: add each part at its best displacement or, to estimate, in its best 2 × 2 block."""
         filters = (self.parts if exact else self.low_rank_parts[..., : self.rank]).flatten(0, 1).permute(0, 3, 1, 2)
         costs = (self.displacement_costs if exact else self.block_costs).flatten(0, 1).permute(1, 2, 0).contiguous()
-        parts = self.parts.shape[1]
-        height = self.roots.shape[1]
-        width = self.roots.shape[2]
         zoom = 2 if exact else 1
         cells = F.pad(cells, [self.max_displacement, self.max_displacement + 2] * 2)
         halo = self.side - 1
@@ -132,13 +132,12 @@ class PartModel(nn.Module):
             moved = _max_over_displacements(scores, costs[0], 2)
             across = torch.cat([across[:, 1 - costs.shape[1] :], moved], 1) if top > 0 else moved
             strips.append(_max_over_displacements(across, costs[1], 1))
-        transformed = torch.cat(strips, 1)
-        for component, size in enumerate(self.sizes):
-            for part, anchor in enumerate(self.anchor_list[component]):
-                top = anchor[1] * zoom // 2 + zoom * (height // 2 - size[0] // 2)
-                left = anchor[0] * zoom // 2 + zoom * (width // 2 - size[1] // 2)
-                part_scores = transformed[:, top::zoom, left::zoom, component * parts + part]
-                total[:, component].add_(part_scores[:, : total.shape[2], : total.shape[3]])
+        # From each part's place at rest, a view on the grid of the roots.
+        rows, columns = zoom * (total.shape[2] - 1) + 1, zoom * (total.shape[3] - 1) + 1
+        views = torch.cat(strips, 1).unfold(1, rows, 1).unfold(2, columns, 1)[..., ::zoom, ::zoom]
+        lefts, tops = (self.rests if exact else self.rests // 2).unbind(1)
+        part_scores = views[:, tops, lefts, torch.arange(len(tops), device=tops.device)]
+        total.add_(part_scores.unflatten(1, [total.shape[1], -1]).sum(2))
 
     def scan(self, pyramid: FeaturePyramid, skipped: int, exact: bool) -> tuple[Tensor, Tensor]:
         """Scores `[N, M, rows, columns]` for the levels after the `skipped`, and the places that `pack_levels` gives.
@@ -148,15 +147,20 @@ class PartModel(nn.Module):
         height = self.roots.shape[1]
         width = self.roots.shape[2]
         room = self.max_displacement // 2 + 1 if exact else 1
-        layout = pack_levels(pyramid, skipped, [height // 2 + room, width // 2 + room])
+        layout = pack_levels(pyramid.shapes, skipped, [height // 2 + room, width // 2 + room], pyramid.cells.device)
         scores = self._all_roots(gather_canvas(pyramid.cells, pyramid.grids, layout, 1))
         if self.parts.shape[1] > 0 and (exact or self.rank > 0):
             cells = pyramid.cells if exact else pyramid.cells @ self.basis[:, : self.rank]
             self._add_parts(scores, gather_canvas(cells, pyramid.grids, layout, 2), exact)
-        places = layout[:, height // 2 :, width // 2 :][:, : scores.shape[2], : scores.shape[3]]
+        places = layout[..., height // 2 :, width // 2 :][..., : scores.shape[2], : scores.shape[3]]
         limits = pyramid.grids[0, :, 2:].T[:, places[0]]
-        bias = self.bias[:, (places[0] + pyramid.first >= pyramid.levels).long()]
-        return bias.masked_fill_(((places[1:] < 0) | (places[1:] >= limits)).any(0), -float("inf")) + scores, places
+        is_outside = ((places[1:] < 0) | (places[1:] >= limits)).any(0)
+        bias = self.level_biases(pyramid)[:, places[0]].masked_fill_(is_outside, -float("inf"))
+        return scores.add_(bias.transpose(0, 1)), places
+
+    def level_biases(self, pyramid: FeaturePyramid) -> Tensor:
+        """`[M, L]`."""
+        return torch.where(steps_of(pyramid) >= pyramid.levels, self.bias[:, 1:], self.bias[:, :1])
 
     def corners(self, windows: Tensor) -> Tensor:
         """The x and y of each root's corner, in cells."""
@@ -190,7 +194,7 @@ class PartModel(nn.Module):
                 for tile in tiles
             ]
         )
-        scores += self.bias[components, (windows[:, 2] + pyramid.first >= pyramid.levels).long()]
+        scores += self.level_biases(pyramid)[components, windows[:, 2]]
         if parts == 0 or len(windows) == 0:
             return scores, self.anchor_positions(windows)
         side = self.side + span - 1
@@ -234,7 +238,7 @@ class PartModel(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """The roots' boxes within the image, and `[K, 2P + 3]`: from there, the centres of root and parts; and a 1."""
         roots = self.root_boxes(pyramid, windows)
-        boxes = clip_boxes(roots, pyramid.size)
+        boxes = clip_boxes(roots, pyramid.size[windows[:, 0] % len(pyramid.size)])
         offsets = torch.cat([roots[:, None], self.part_boxes(pyramid, windows, displacements)], 1) - boxes[:, None]
         sizes = (boxes[:, None, 2:] - boxes[:, None, :2]).clamp(min=1.0)
         return boxes, F.pad(((offsets[..., :2] + offsets[..., 2:]) / 2 / sizes).flatten(1), [0, 1], value=1.0)
@@ -253,11 +257,12 @@ def best_windows(scores: Tensor, places: Tensor, count: int) -> tuple[Tensor, Te
     Each pair has its own share, since the estimates of different pairs do not compare.
     """
     paired = scores.flatten(2).unflatten(1, [-1, 2]).flatten(2)
-    area = places[0].numel()
+    area = places[0, 0].numel()
     values, order = paired.topk(min(count, 2 * area))
     images = torch.arange(len(scores), device=scores.device)[:, None, None].expand_as(order)
     components = 2 * torch.arange(paired.shape[1], device=scores.device)[:, None] + order // area
-    return values, torch.cat([images[None], components[None], places.flatten(1)[:, order % area]]).permute(1, 2, 3, 0)
+    chosen = places.flatten(2)[:, images % places.shape[1], order % area]
+    return values, torch.cat([images[None], components[None], chosen]).permute(1, 2, 3, 0)
 
 
 def stack_roots(roots: Sequence[Tensor]) -> Tensor:

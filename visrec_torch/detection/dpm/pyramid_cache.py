@@ -36,7 +36,7 @@ class PyramidCache:
     def _compute(self, scene: Scene) -> dict[str, Tensor]:
         image = scene.load().to(self.device)
         last = max(self.first, last_step(image.shape[1], image.shape[2], self.levels, self.detector.stride))
-        pyramid = self.detector.feature_pyramid(image[None], self.first, last, self.levels)
+        pyramid = self.detector.feature_pyramid([image[None]], self.first, [last], self.levels)
         # Only the cells within a level are kept, and a level that serves both roots and parts only once.
         grids, grid_of_level = pyramid.grids.flatten(0, 1).unique(dim=0, return_inverse=True)
         zero = grids.new_zeros(())
@@ -65,7 +65,7 @@ class PyramidCache:
         if stored["cells"].dtype == torch.uint8:
             cells.mul_(1 / _HOG_GAIN)
             cells[1:, -1] = 1
-        shapes, stride = grids[0, :, 2:].tolist(), self.detector.stride
+        shapes, stride = [grids[0, :, 2:].tolist()], self.detector.stride
         return FeaturePyramid(
             cells[None], grids, shapes, stored["scales"], stored["size"], self.first, self.levels, stride
         )

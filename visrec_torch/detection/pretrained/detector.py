@@ -78,15 +78,16 @@ class PretrainedDetector(BaseDetector):
             cells = cells // 4
         return finer + self.levels
 
-    def propose(self, batch: Tensor, heights: HeightRange) -> dict[str, Tensor]:
+    def propose(self, batches: list[Tensor], heights: list[HeightRange]) -> dict[str, Tensor]:
+        batch = batches[0]
         height, width = batch.shape[2], batch.shape[3]
-        levels = self.levels_for(height, width, heights.least)
+        levels = self.levels_for(height, width, heights[0].least)
         tables: list[dict[str, Tensor]] = []
         count = tile_rows(batch, 1000 * levels[0])  # a small image takes as much room as any, once it is resized
         for first in range(0, len(batch), count):
             some = batch[first : first + count]
             maps = [self.features(to_level(some, cells, self.stride, self.border)) for cells in levels]
-            tables.append(self.propose_from(maps, height, width, heights))
+            tables.append(self.propose_from(maps, height, width, heights[0]))
             tables[-1]["images"].add_(first)
         return {key: torch.cat([table[key] for table in tables]) for key in tables[0]}
 
@@ -103,7 +104,7 @@ class PretrainedDetector(BaseDetector):
             "labels": labels,
             "images": images,
         }
-        kept = self.in_range(table["boxes"], table["scores"], heights)
+        kept = self.in_range(table["boxes"], table["scores"], images, [heights])
         return {key: value[kept] for key, value in table.items()}
 
     def _best_boxes(self, maps: Tensor) -> tuple[Tensor, Tensor]:

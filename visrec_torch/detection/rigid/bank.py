@@ -7,10 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from visrec_torch._utils.fusing import fuses
 from visrec_torch._utils.tensors import tile_rows
 from visrec_torch.detection.feature_map import FeatureMap, as_feature_map, border_cells
 from visrec_torch.detection.pyramid import Pyramid, whole_windows
 from visrec_torch.detection.rigid.templates import Template
+from visrec_torch.features.hog import HOG
 
 
 class Bank(nn.Module):
@@ -65,17 +67,25 @@ class Bank(nn.Module):
         maps = self.features(batch)
         return F.pad(maps, [self.edge_cells] * 4) if self.edge_cells != 0 else maps
 
+    def runs_fused(self, canvas: Tensor) -> bool:
+        """Fused loops go through an image row by row, and so need no strips."""
+        if not torch.jit.is_scripting():
+            return isinstance(self.features, HOG) and fuses(canvas, dtype=torch.uint8)
+        return False
+
     def maps(self, canvas: Tensor) -> Tensor:
         """`aligned_features`, computed in strips that stay in the CPU's cache."""
         stride = self.stride
         canvas = canvas[:, :, : canvas.shape[2] // stride * stride, : canvas.shape[3] // stride * stride]
+        if self.runs_fused(canvas):
+            return self.aligned_features(canvas)
         strip_rows = max(32, tile_rows(canvas, 8 * canvas.shape[0] * canvas.shape[3] * stride))
         strips: list[Tensor] = []
         for top in range(0, canvas.shape[2] // stride - 3, strip_rows):
             above, bottom = min(top, self.halo), top + strip_rows + self.halo + 3  # Haar's border is three cells
             strip = self.aligned_features(canvas[:, :, (top - above) * stride : bottom * stride])
             strips.append(strip[:, :, above : above + strip_rows].permute(0, 2, 3, 1))
-        return torch.cat(strips, 1).permute(0, 3, 1, 2)
+        return (strips[0] if len(strips) == 1 else torch.cat(strips, 1)).permute(0, 3, 1, 2)
 
     def score(self, pyramid: Pyramid, maps: Tensor) -> Tensor:
         """As `forward`, from the pyramid's `maps`."""

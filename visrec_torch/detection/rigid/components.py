@@ -65,23 +65,28 @@ class Components(nn.Module):
         self.register_buffer("labels", bank.labels[:1].clone(), persistent=False)
         self.register_buffer("halves", bias.new_tensor(bank.windows).flip(1)[:, None] / 2, persistent=False)
 
-    def _candidates(self, pyramid: Pyramid, rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
+    def _candidates(self, pyramid: Pyramid, layouts: Tensor, rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
         """Every allowed place of each component of K windows: levels `[K, components, P]`, and map cells (x, y)."""
-        window_levels, corners = locate(pyramid, self.stride, rows[:, None, None], columns[:, None, None])
-        levels = (window_levels + self.places[..., 0]).clamp(0, pyramid.scales.shape[0] - 1)
+        layouts = layouts[:, None, None]
+        window_levels, corners = locate(pyramid, self.stride, rows[:, None, None], columns[:, None, None], layouts)
+        first, last = pyramid.owner[:, 0, 0], pyramid.owner.amax([1, 2])
+        levels = (window_levels + self.places[..., 0]).clamp(first[layouts], last[layouts])
         resting = (self.boxes[:, :2] - self.bank.boxes[:, :2])[:, None] + self.halves
         centres = (corners + resting + self.places[..., 1:]) * (pyramid.scales[levels] / pyramid.scales[window_levels])
         # The nudge keeps a place that lies halfway between two cells from depending on rounding.
         return levels, ((centres - self.halves + pyramid.origins[levels]) / self.bank.stride - 0.499).floor().long()
 
-    def best(self, pyramid: Pyramid, maps: Tensor, rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
-        """From the bank's scores: each component's best score `[N, K, components]`, and which place has it."""
-        cells = self._candidates(pyramid, rows, columns)[1]
-        components = torch.arange(maps.shape[1], device=maps.device)[:, None]
+    def best(
+        self, pyramid: Pyramid, maps: Tensor, layouts: Tensor, rows: Tensor, columns: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """From the bank's scores: each component's best score `[N / B, K, components]`, and which place has it."""
+        cells = self._candidates(pyramid, layouts, rows, columns)[1]
+        components = torch.arange(maps.shape[1], device=maps.device)[:, None] + maps.shape[1] * layouts[:, None, None]
         xs = cells[..., 0].clamp(0, maps.shape[3] - 1)
         ys = cells[..., 1].clamp(0, maps.shape[2] - 1)
         places = (components * maps.shape[2] + ys) * maps.shape[3] + xs
-        scores, chosen = maps.flatten(1).index_select(1, places.flatten()).unflatten(1, places.shape).max(3)
+        by_layout = maps.reshape(len(maps) // len(pyramid.owner), -1)
+        scores, chosen = by_layout.index_select(1, places.flatten()).unflatten(1, places.shape).max(3)
         return scores.clamp(min=-3.0), chosen  # a place outside its level scores −∞, which would spoil the sum
 
     def component_scores(self, pyramid: Pyramid) -> Tensor:
@@ -90,8 +95,10 @@ class Components(nn.Module):
         shape = [size // self.stride - 2 for size in pyramid.canvas.shape[2:]]
         scores = maps.new_full([maps.shape[0], maps.shape[1], shape[0], shape[1]], -float("inf"))
         windows = whole_windows(pyramid, self.stride, self.window[0], self.window[1], shape).nonzero()
+        by_layout = scores.unflatten(0, [-1, len(pyramid.owner)]).permute(0, 1, 3, 4, 2)
         for tile in row_tiles(windows, tile_rows(maps, 4 * self.places.numel())):
-            scores[:, :, tile[:, 0], tile[:, 1]] = self.best(pyramid, maps, tile[:, 0], tile[:, 1])[0].mT
+            layouts, rows, columns = tile.unbind(1)
+            by_layout[:, layouts, rows, columns] = self.best(pyramid, maps, layouts, rows, columns)[0]
         return scores
 
     def combine(self, scores: Tensor) -> Tensor:
@@ -109,7 +116,8 @@ class Components(nn.Module):
 
     def component_boxes(self, pyramid: Pyramid, rows: Tensor, columns: Tensor) -> Tensor:
         """`[K, components, 4]` in input pixels, for windows of the first image."""
-        chosen = self.best(pyramid, self.bank(pyramid), rows, columns)[1][0, :, :, None, None]
-        cells = self._candidates(pyramid, rows, columns)[1].take_along_dim(chosen, 2)[:, :, 0]
+        layouts = torch.zeros_like(rows)
+        chosen = self.best(pyramid, self.bank(pyramid), layouts, rows, columns)[1][0, :, :, None, None]
+        cells = self._candidates(pyramid, layouts, rows, columns)[1].take_along_dim(chosen, 2)[:, :, 0]
         levels, corners = locate(pyramid, self.bank.stride, cells[..., 1], cells[..., 0])
         return to_input(pyramid, levels, corners, nn.functional.pad(2 * self.halves[:, 0], [2, 0]))

@@ -241,9 +241,9 @@ def commonest_places(scorer: Components, scenes: Sequence[Scene], classes: Seque
 
     def best_places(pyramid: Pyramid) -> Tensor:
         """In place of scores: which place wins, for every window of the middle level."""
-        rows, columns = (pyramid.owner[1:-1, 1:-1] == 1).nonzero().T
-        places = scorer.best(pyramid, scorer.bank(pyramid), rows, columns)[1].mT
-        table = places.new_zeros(*places.shape[:2], 1, *pyramid.owner.shape)
+        rows, columns = (pyramid.owner[0, 1:-1, 1:-1] == 1).nonzero().T
+        places = scorer.best(pyramid, scorer.bank(pyramid), torch.zeros_like(rows), rows, columns)[1].mT
+        table = places.new_zeros(*places.shape[:2], 1, *pyramid.owner.shape[1:])
         table[:, :, 0, rows, columns] = places
         return table
 

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from visrec_torch._utils.shapes import number_table
 from visrec_torch.detection.base import BaseDetector, HeightRange
 from visrec_torch.detection.ops import clip_boxes, peaks, subcell_offsets, top_k_per_group
-from visrec_torch.detection.pyramid import build_pyramid, locate, scales_between, to_input
+from visrec_torch.detection.pyramid import Pyramid, build_pyramids, locate, scales_between, to_input
 from visrec_torch.detection.rigid.bank import Bank
 from visrec_torch.detection.rigid.components import Components
 from visrec_torch.errors import InputError
@@ -90,24 +91,38 @@ class Detector(BaseDetector):
             return [math.sqrt(largest * smallest)]
         return scales_between(largest / half_step, smallest * (1.0 if smallest == fitting else half_step), self.step)
 
-    def propose(self, batch: Tensor, heights: HeightRange) -> dict[str, Tensor]:
-        scales = self.scales(batch.shape[2], batch.shape[3], heights)
-        if len(scales) == 0:
-            return self.no_candidates()
-        pyramid = build_pyramid(batch, scales, self.pad)
+    def has_room(self, height: int, width: int, heights: HeightRange) -> bool:
+        return len(self.scales(height, width, heights)) > 0
+
+    def batch_kind(self, height: int, width: int, heights: HeightRange) -> list[int] | None:
+        return [0]
+
+    def _allowances(self, pyramid: Pyramid) -> Tensor:
+        """`[B]`: how many candidates a class keeps, so that a common one cannot crowd out a rare one."""
+        extents = [[0, 0] for _ in range(len(pyramid.owner))]
+        for _, _, block in pyramid.moves:
+            height, width = extents[block.image]
+            extents[block.image] = [max(height, block.top + block.height), max(width, block.left + block.width)]
+        stride = self.scorer.stride
+        counts = [300 + (extent[0] // stride - 2) * (extent[1] // stride - 2) // 200 for extent in extents]
+        return number_table([[float(count) for count in counts]], pyramid.owner.device)[0]
+
+    def propose(self, batches: list[Tensor], heights: list[HeightRange]) -> dict[str, Tensor]:
+        scales = [self.scales(batch.shape[2], batch.shape[3], heights[n]) for n, batch in enumerate(batches)]
+        pyramid = build_pyramids(batches, scales, self.pad)
         score_maps = self.scorer(pyramid)
         planes, template_count = score_maps.flatten(0, 1), score_maps.shape[1]
         plane, rows, columns = peaks(planes, self.floor).unbind(1)
         images, templates = plane // template_count, plane % template_count
-        levels, corners = locate(pyramid, self.scorer.stride, rows, columns)
+        layouts = images % len(batches)
+        levels, corners = locate(pyramid, self.scorer.stride, rows, columns, layouts)
         if self.refine:
             corners = corners + self.scorer.stride * subcell_offsets(planes, plane, rows, columns)
         boxes = to_input(pyramid, levels, corners, self.scorer.boxes[templates])
         scores = planes[plane, rows, columns]
         labels = self.scorer.labels[templates]
-        kept = self.in_range(boxes, scores, heights)
-        groups = images * len(self.classes) + labels
-        # Each class has its own allowance, so that a common one cannot crowd out a rare one. It grows with the image.
-        kept = kept[top_k_per_group(scores[kept], groups[kept], 300 + planes[0].numel() // 200)]
-        boxes = clip_boxes(boxes[kept], pyramid.size)
-        return {"boxes": boxes, "scores": scores[kept], "labels": labels[kept], "images": images[kept]}
+        kept = self.in_range(boxes, scores, layouts, heights)
+        groups = labels.add(images, alpha=len(self.classes))
+        kept = kept[top_k_per_group(scores[kept], groups[kept], self._allowances(pyramid)[layouts[kept]])]
+        boxes = clip_boxes(boxes, pyramid.size[layouts])
+        return {"boxes": boxes[kept], "scores": scores[kept], "labels": labels[kept], "images": images[kept]}

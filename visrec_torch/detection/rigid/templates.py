@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 
+from visrec_torch._utils.fusing import fused_in
 from visrec_torch._utils.tensors import convolve, hold, tile_rows
 
 
@@ -27,10 +29,24 @@ class Template(nn.Module):
         hold(self, filters=filters, bias=bias)
 
 
+@fused_in("templates_numba", torch.float32)
+def correlate(maps: Tensor, weights: Tensor) -> Tensor:
+    """`[N, C, H, W]` with one filter `[C, h, w]`, by a matrix product and a shifted sum.
+
+    That is ten times as fast as convolving to one channel.
+    """
+    count = maps.shape[0]
+    (height, width) = maps.shape[2:]
+    (rows, columns) = weights.shape[1:]
+    cells = count * height * width
+    products = weights.flatten(1).T @ maps.permute(0, 2, 3, 1).flatten(0, 2).T
+    places = cells - (rows - 1) * width - (columns - 1)
+    sums = products.as_strided([rows, columns, places], [columns * cells + width, cells + 1, 1]).sum(0).sum(0)
+    return sums.as_strided([count, height - rows + 1, width - columns + 1], [height * width, width, 1])
+
+
 class LinearTemplate(Template):
     """A linear classifier of a window of features, applied to every window of a map.
-
-    It is a matrix product and a shifted sum, which is ten times as fast as convolving to one channel.
 
     Args:
         filters: `[1, C, h, w]`.
@@ -51,14 +67,7 @@ class LinearTemplate(Template):
     """
 
     def forward(self, maps: Tensor) -> Tensor:
-        count = maps.shape[0]
-        (height, width) = maps.shape[2:]
-        (rows, columns) = self.filters.shape[2:]
-        cells = count * height * width
-        products = self.filters[0].flatten(1).T @ maps.permute(0, 2, 3, 1).flatten(0, 2).T
-        places = cells - (rows - 1) * width - (columns - 1)
-        sums = products.as_strided([rows, columns, places], [columns * cells + width, cells + 1, 1]).sum(0).sum(0)
-        return sums.as_strided([count, height - rows + 1, width - columns + 1], [height * width, width, 1]) + self.bias
+        return correlate(maps, self.filters[0]) + self.bias
 
 
 class BoostedTemplate(Template):

@@ -44,7 +44,7 @@ def choose_suppression(
         if candidates_in is not None:
             return [under_each_option(candidates_in(scene)) for scene in track(share, "Validating", len(share))]
         images = with_images(share, device, "Validating")
-        return [under_each_option(detector.candidates(image[None])) for _, image in images]
+        return [under_each_option(detector.candidates([image[None]])) for _, image in images]
 
     trials = [Evaluation() for _ in options]
     for trial, answers in zip(trials, zip(*shared(search, searched), strict=True), strict=False):

@@ -1,0 +1,95 @@
+"""When a fused CPU loop runs in place of its torch definition.
+
+Loading the loops takes about half a second, and compiling them takes longer, once after installation. So a process's
+first call runs the definitions, unless it is large, and later calls run the loops. They agree to float32's rounding.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import wraps
+from importlib import import_module
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+REPAYING_PIXELS = 8_000_000  # on which the definitions lose about a second
+_choice: ContextVar[bool | None] = ContextVar("fusing", default=None)
+_has_been_called = False
+
+
+@contextmanager
+def fusing(choice: bool) -> Iterator[None]:
+    """Run the loops, or else the definitions, within this block."""
+    token = _choice.set(choice)
+    try:
+        yield
+    finally:
+        _choice.reset(token)
+
+
+def loops_repay() -> bool:
+    """Whether the call that begins now should run the loops. Asking counts as a call."""
+    global _has_been_called
+    choice = _choice.get()
+    is_repeated, _has_been_called = _has_been_called, True
+    return is_repeated if choice is None else choice
+
+
+def _is_traced() -> bool:
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
+def _tensors(arguments: Any) -> Iterator[Tensor]:
+    for value in arguments:
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, list | tuple) and value and isinstance(value[0], Tensor):
+            yield from _tensors(value)
+
+
+def fuses(*arguments: Any, dtype: torch.dtype) -> bool:
+    """Whether a loop takes these: plain CPU tensors that need no gradient, of which the first has this `dtype`.
+
+    Bytes must be grey or RGB images.
+    """
+    if _is_traced() or _choice.get() is False:
+        return False
+    tensors = list(_tensors(arguments))
+    needs_gradient = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    is_plain = type(tensors[0]) is Tensor and not torch._C._functorch.is_functorch_wrapped_tensor(tensors[0])
+    is_usual = all(one.is_cpu and (one.dtype == torch.float32 or not one.is_floating_point()) for one in tensors)
+    fits = tensors[0].dtype == dtype and (
+        dtype != torch.uint8 or (tensors[0].ndim == 4 and tensors[0].shape[1] in (1, 3))
+    )
+    return is_plain and is_usual and fits and tensors[0].numel() > 0 and not needs_gradient and loops_repay()
+
+
+def fused_in[Function: Callable[..., Any]](module: str, dtype: torch.dtype) -> Callable[[Function], Function]:
+    """Mark a torch definition whose fused loop has the same name in `module`, which lies in the same package."""
+
+    def decorate(definition: Any) -> Any:
+        path = f"{definition.__module__.rpartition('.')[0]}.{module}"
+
+        @wraps(definition)
+        def choose(*arguments: Any) -> Any:
+            if fuses(*arguments, dtype=dtype):
+                return getattr(import_module(path), definition.__name__)(*arguments)
+            return definition(*arguments)
+
+        choose.__prepare_scriptable__ = lambda: definition  # type: ignore[attr-defined]
+        return choose
+
+    return decorate
+
+
+class FusesAsOne(nn.Module):
+    """A module whose steps count as one call, so that they all run their loops or none does."""
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        if _is_traced() or _choice.get() is not None:
+            return super().__call__(*arguments, **options)
+        is_large = sum(tensor.numel() for tensor in _tensors(arguments)) >= 3 * REPAYING_PIXELS
+        with fusing(loops_repay() or is_large):
+            return super().__call__(*arguments, **options)
