@@ -27,7 +27,7 @@ install-on-%: | $(UV)
 	.ci/try-install $(UV) $*
 
 bench: .venv/installed | $(UV)
-	$(INSTALL) '.[bench,torchscript]'
+	$(INSTALL) '.[bench,kornia,pretrained,torchscript]'
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
 gpu:

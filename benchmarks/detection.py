@@ -25,29 +25,40 @@ PEER = cv2.HOGDescriptor()
 PEER.setSVMDetector(cv2.HOGDescriptor_getDefaultPeopleDetector())
 
 
-def beside_opencv(name, model, images, zoom, floor, args):
+def one_by_one(model, images):
+    """As the peers take them."""
+    return [model([image]) for image in images]
+
+
+def report_both(name, timed, peers, floors):
+    """TorchScript has no fused loops, and so its own floor."""
+    report(name, timed[0], peers, floors[0])
+    report(name, timed[1], peers, floors[1], interface="TorchScript")
+
+
+def beside_opencv(name, model, images, zoom, floors, args):
     arrays = [cv2.resize(image.permute(1, 2, 0).numpy(), None, fx=zoom, fy=zoom) for image in images]
     images = [image.to(args.device) for image in images]
     *ours, theirs = race(
-        partial(model.to(args.device), images),
-        partial(torch.jit.script(model), images),
+        partial(one_by_one, model.to(args.device), images),
+        partial(one_by_one, torch.jit.script(model), images),
         lambda: [PEER.detectMultiScale(array, winStride=(8, 8), scale=1.05) for array in arrays],
         repeats=20,
     )
-    for interface, own in zip(("Python", "TorchScript"), ours, strict=True):
-        report(name, own, {"OpenCV": theirs.seconds}, floor, interface=interface)
+    report_both(name, ours, {"OpenCV": theirs.seconds}, floors)
 
 
 def scan(args):
     model = visrec_torch.load(trained.pedestrians(args.data).output_dir, min_height=96)
-    for height, width in ((240, 320), (480, 640), (1440, 1920)):
-        beside_opencv(f"HOG scan, {width} × {height}", model, inputs.pictures(args.seed, 1, height, width), 1, 1, args)
+    for count, height, width, floor in ((8, 240, 320, 2), (8, 480, 640, 3.5), (1, 1440, 1920, 3.5)):
+        images = inputs.photos(args, count, height, width)
+        beside_opencv(f"HOG scan, {count} of {width} × {height}", model, images, 1, (floor, 1), args)
 
 
 def self_trained(args):
     """OpenCV gets frames enlarged twice, which it needs to find these people."""
     frames = [image for image, _ in trained.pets(args.data)][21::4]
-    beside_opencv("self-trained, five PETS frames", trained.self_trained(args.data).model, frames, 2, 2, args)
+    beside_opencv("self-trained, five PETS frames", trained.self_trained(args.data).model, frames, 2, (2, 2), args)
 
 
 def ffld2_seconds(path):
@@ -63,22 +74,21 @@ def parts(args):
         raise Missing("FFLD2")
     model = visrec_torch.load("car").to(args.device)
 
-    def compare(name, paths, floor):
+    def compare(name, paths, floors):
         images = [visrec_torch.read_image(path).to(args.device) for path in paths]
         ours = race(partial(model, images), partial(torch.jit.script(model), images), repeats=5)
         theirs = sum(min(ffld2_seconds(path) for _ in range(3)) for path in paths)
-        for interface, own in zip(("Python", "TorchScript"), ours, strict=True):
-            report(f"part model, {name}", own, {"FFLD2": theirs}, floor, interface=interface)
+        report_both(f"part model, {name}", ours, {"FFLD2": theirs}, floors)
 
     with tempfile.TemporaryDirectory() as folder:
         for height, width in ((240, 320), (760, 1012)):
-            to_pil(inputs.pictures(args.seed, 1, height, width)[0]).save(Path(folder, "picture.jpg"))
-            compare(f"{width} × {height}", [Path(folder, "picture.jpg")], 1)
-    compare("ten VOC images", [scene.source for scene in trained.voc(args.data, "car").test[-10:]], 1.5)
+            to_pil(inputs.photos(args, 1, height, width)[0]).save(Path(folder, "picture.jpg"))
+            compare(f"{width} × {height}", [Path(folder, "picture.jpg")], (3, 1))
+    compare("ten VOC images", [scene.source for scene in trained.voc(args.data, "car").test[-10:]], (3, 1.5))
 
 
 def views(args):
-    images = [image.to(args.device) for image in inputs.pictures(args.seed, 3, 375, 500)]
+    images = [image.to(args.device) for image in inputs.photos(args, 3, 375, 500)]
     models = (visrec_torch.load("car", **{key: True}).to(args.device) for key in ("viewpoints", "exact"))
     viewed, exact = race(*(partial(model, images) for model in models))
     report("part model with views, 500 × 375", viewed, {"exact, no views": exact.seconds}, 1 / 7)

@@ -3,11 +3,12 @@
 import numpy as np
 import scipy.sparse
 import torch
-from PIL import Image, ImageDraw, ImageFilter
+from PIL import Image, ImageDraw, ImageFilter, ImageOps
 from sklearn.datasets import load_svmlight_file, make_classification
 from sklearn.preprocessing import normalize
 from timing import existing
 
+from visrec_torch._utils.files import find_images
 from visrec_torch.data.digits import read_digits
 from visrec_torch.data.public import read_coil100, read_lfw
 from visrec_torch.features import Frame, Thumbnail
@@ -55,8 +56,22 @@ def clusters(seed, rows, columns, classes=2, **options):
     )
 
 
+def photos(args, count, height, width):
+    """Photos that the seed picks, cut to a size. One above 640 × 480 is a mosaic, since enlarging would blur it."""
+    folders = [existing(args.data / "boxes" / name / "images" / "test") for name in ("aquarium", "cards", "raccoons")]
+    paths = [path for folder in (*folders, existing(args.data / "VOC2007")) for path in find_images(folder)[:60]]
+    rng, tile, images = np.random.default_rng(args.seed), (min(width, 640), min(height, 480)), []
+    for _ in range(count):
+        mosaic = Image.new("RGB", (width, height))
+        for top in range(0, height, tile[1]):
+            for left in range(0, width, tile[0]):
+                mosaic.paste(ImageOps.fit(Image.open(rng.choice(paths)), tile), (left, top))
+        images.append(torch.from_numpy(np.array(mosaic)).permute(2, 0, 1))
+    return images
+
+
 def pictures(seed, count, height, width):
-    """Discs that cover each other, which have the edges and the scales of photographs. Laid out as decoded ones are."""
+    """Discs that cover each other, for a machine without data. They have far more keypoints than photos do."""
     rng, images = np.random.default_rng(seed), []
     for _ in range(count):
         picture = Image.new("RGB", (width, height), "grey")

@@ -1,6 +1,7 @@
 """Each experiment's model, trained on its sample, through each interface, on a small input and a larger one."""
 
 import tempfile
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from sklearn.datasets import dump_svmlight_file
 from timing import Timed, command, race, report, run_cases
 
 import visrec_torch
+from visrec_torch._utils.fusing import fusing
 from visrec_torch.data.images import to_pil
 
 CLASSIFIERS = ["classify", "gender_svm", "gender_best", "coil_tournament", "coil_robust", "robust_pca"]
@@ -27,27 +29,38 @@ def saved(examples, folder):
     return folder
 
 
-def compare(name, source, sizes, growth, limit, args):
-    """`sizes` names a small input and one `growth` times as large, which may take `limit` times as long."""
-    model, jobs = visrec_torch.load(source).to(args.device), []
+def exported(model, device):
+    """Each file that the model exports to, opened again."""
     with tempfile.TemporaryDirectory() as folder:
         visrec_torch.export(model, f"{folder}/model.pt")
-        scripted = torch.jit.load(f"{folder}/model.pt").to(args.device)
-    for examples in sizes.values():
-        moved = examples.to(args.device) if torch.is_tensor(examples) else [one.to(args.device) for one in examples]
-        scripted(moved)  # TorchScript profiles its first call
-        jobs += partial(model, moved), partial(scripted, moved)
-    timed, bare = race(*jobs, patience=2.0), Timed(partial(command, "-c", "import torch"))
-    for (size, examples), module, script in zip(sizes.items(), timed[::2], timed[1::2], strict=True):
-        report(f"{name}, {size}", script, {"the module": module.seconds}, 1 / 1.5, interface="TorchScript")
+        forms = {"TorchScript": torch.jit.load(f"{folder}/model.pt").to(device)}
+        with suppress(visrec_torch.InputError):
+            visrec_torch.export(model, f"{folder}/model.pt2")
+            forms[".pt2"] = torch.export.load(f"{folder}/model.pt2").module().to(device)
+    return forms
+
+
+def compare(name, source, sizes, growth, limit, args):
+    """`sizes` names a small input and one `growth` times as large, which may take `limit` times as long."""
+    model, seconds = visrec_torch.load(source).to(args.device), []
+    forms, bare = exported(model, args.device), Timed(partial(command, "-c", "import torch"))
+    for size, examples in sizes.items():
+        batch = (examples if torch.is_tensor(examples) else torch.stack(examples)).to(args.device)
+        forms["TorchScript"](batch)  # it profiles its first call
+        jobs = (partial(form, batch) for form in (model, fusing(False)(lambda batch: model(batch)), *forms.values()))
+        module, unfused, *others = race(*jobs, patience=1.5)
+        for interface, timed in zip(forms, others, strict=True):
+            note = f"{timed.seconds / module.seconds:.1f} times the module's time"
+            report(f"{name}, {size}", timed, {"the module, unfused": unfused.seconds}, 1 / 1.5, note, interface)
         with tempfile.TemporaryDirectory() as folder:
             ours = Timed(partial(command, "visrec", "predict", source, saved(examples, Path(folder))))
         report(f"{name}, {size}", ours, {"torch + the module": bare.seconds + module.seconds}, 0, interface="command")
-    report(f"{name}, {size}", module, {f"{growth} × the small": growth * timed[0].seconds}, growth / limit)
+        seconds.append(module.seconds)
+    report(f"{name}, {size}", module, {f"{growth} × the small": growth * seconds[0]}, growth / limit)
 
 
 def classifiers(args):
-    images = inputs.pictures(args.seed, 100, 200, 260)
+    images = inputs.photos(args, 100, 200, 260)
     for name in CLASSIFIERS:
         compare(name, trained.run_of(name).output_dir, {"10 images": images[:10], "100 images": images}, 10, 13, args)
     run = trained.run_of("svm")
@@ -56,13 +69,14 @@ def classifiers(args):
 
 
 def backbone(args):
-    """It downloads the network's weights."""
-    images, run = inputs.pictures(args.seed, 30, 200, 260), trained.run_of("classify_pretrained")
+    """It downloads the networks' weights."""
+    images, run = inputs.photos(args, 30, 200, 260), trained.run_of("classify_pretrained")
     compare("classify_pretrained", run.output_dir, {"3 images": images[:3], "30 images": images}, 10, 13, args)
+    compare("voc", "voc", {"1 image": images[:1], "10 images": images[:10]}, 10, 13, args)
 
 
 def detectors(args):
-    sizes = {f"{4 * side} × {3 * side}": inputs.pictures(args.seed, 1, 3 * side, 4 * side) for side in (140, 420)}
+    sizes = {f"{4 * side} × {3 * side}": inputs.photos(args, 1, 3 * side, 4 * side) for side in (140, 420)}
     for name in ("hog_detector", "haar_components", "self_training"):
         compare(name, trained.run_of(name).output_dir, sizes, 9, 12, args)
     for name in ("person", "car"):

@@ -9,8 +9,9 @@ from pathlib import Path
 import torch
 from timing import HEADER, Row, arguments, has_peer
 
-SCRIPTS = ["svm", "features", "detection", "models", "commands", "search", "data"]
+SCRIPTS = ["svm", "features", "detection", "models", "commands", "training", "pretrained", "search", "data"]
 OPTIONAL_PEERS = {"sklearnex": "scikit-learn-intelex", "faiss": "faiss", "supervision": "supervision"}
+OPTIONAL_PEERS |= {"kornia": "kornia", "torchkm": "TorchKM"}
 
 if __name__ == "__main__":
     args, rows, failed = arguments(__doc__, SCRIPTS), [], []

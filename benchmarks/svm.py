@@ -1,4 +1,4 @@
-"""The SVM estimators beside scikit-learn and scikit-learn-intelex, at the same tolerance."""
+"""The SVM estimators beside scikit-learn, scikit-learn-intelex and TorchKM, at the same tolerance."""
 
 import warnings
 from functools import partial
@@ -9,7 +9,7 @@ import scipy.sparse
 import sklearn.svm
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV
-from timing import has_peer, race, report, run_cases
+from timing import Missing, has_peer, race, report, run_cases
 
 from visrec_torch.sklearn import SVC, SVCCV, LinearSVC
 
@@ -40,6 +40,22 @@ def grid(args):
         compare("1,755 faces", *inputs.faces(args.data), scoring, 10)
 
 
+def path(args):
+    """One γ and a path of 50 values of C, which is TorchKM's own job."""
+    if not has_peer("torchkm"):
+        raise Missing("torchkm")
+    from torchkm.estimators import TorchKMSVC
+
+    costs = np.logspace(3, -3, 50)
+    for rows in (300, 1500):
+        x, y = inputs.clusters(args.seed, rows + 2000, 20)
+        search = SVCCV(Cs=costs, gammas=[0.02], cv=5, device=args.device)
+        other = TorchKMSVC(Cs=costs, rbf_sigma=0.01, cv=5, device=args.device, random_state=0)  # its γ is 2σ
+        ours, theirs = race(*(partial(model.fit, x[:rows], y[:rows]) for model in (search, other)))
+        note = f"accuracy {search.score(x[rows:], y[rows:]):.3f}, {other.score(x[rows:], y[rows:]):.3f}"
+        report(f"SVCCV, {rows} × 20, 50 values of C", ours, {"TorchKM": theirs.seconds}, 2, note)
+
+
 def dual_objective(model):
     beta, vectors = scipy.sparse.csr_array(model.dual_coef_).toarray()[0], model.support_vectors_
     parts = range(0, len(beta), 2000)
@@ -47,7 +63,7 @@ def dual_objective(model):
     return np.abs(beta).sum() - quadratic / 2
 
 
-def kernel_case(name, x, y, args, test=None, floors=(1, 1), quickest=False, **settings):
+def kernel_case(name, x, y, args, test=None, floors=(1.5, 1), quickest=False, **settings):
     others = {key: peer(**settings, cache_size=1024) for key, peer in peers(quickest).items()}
     models, test = [SVC(**settings, device=args.device), *others.values()], x[:2000] if test is None else test
     fits = race(*(partial(model.fit, x, y) for model in models))
@@ -62,13 +78,14 @@ def kernel_case(name, x, y, args, test=None, floors=(1, 1), quickest=False, **se
 def kernel_generated(args):
     for rows in (1200, 12_000):
         clusters, large = partial(inputs.clusters, args.seed, rows), rows > 5000
-        kernel_case(f"{rows} × 24", *clusters(24), args, C=1, gamma=0.02)
-        kernel_case(f"{rows} × 40, unbalanced", *clusters(40, weights=[0.97]), args, C=10, gamma=0.01)
-        kernel_case(f"{rows} × 16, 26 classes", *clusters(16, 26, class_sep=2), args, C=10, gamma=0.02)
-        kernel_case(f"{rows} × 6, 10 classes", *clusters(6, 10, class_sep=3), args, C=10, gamma=0.05)
-        kernel_case(f"{rows} × 300, cubic", *clusters(300), args, quickest=large, kernel="poly", coef0=1)
+        case = partial(kernel_case, floors=(1.5 if large else 1, 1))
+        case(f"{rows} × 24", *clusters(24), args, C=1, gamma=0.02)
+        case(f"{rows} × 40, unbalanced", *clusters(40, weights=[0.97]), args, C=10, gamma=0.01)
+        case(f"{rows} × 16, 26 classes", *clusters(16, 26, class_sep=2), args, C=10, gamma=0.02)
+        case(f"{rows} × 6, 10 classes", *clusters(6, 10, class_sep=3), args, C=10, gamma=0.05)
+        case(f"{rows} × 300, cubic", *clusters(300), args, quickest=large, kernel="poly", coef0=1)
         documents = inputs.documents(args.seed, rows * 2 // 3)
-        kernel_case(f"{rows * 2 // 3} sparse", *documents, args, quickest=large, C=1, gamma=1.0)
+        case(f"{rows * 2 // 3} sparse", *documents, args, quickest=large, C=1, gamma=1.0)
 
 
 def kernel_real(args):
@@ -115,4 +132,4 @@ def linear_real(args):
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", module="sklearn")
-    run_cases(__doc__, kernel_generated, linear_generated, grid, kernel_real, linear_real)
+    run_cases(__doc__, kernel_generated, linear_generated, grid, path, kernel_real, linear_real)

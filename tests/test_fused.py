@@ -1,12 +1,13 @@
 """Each fused loop against its torch definition, and when the loops run."""
 
-import multiprocessing
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 import torch
+from scipy.sparse import csr_array
 
 import visrec_torch
 from visrec_torch import features
@@ -14,9 +15,13 @@ from visrec_torch._utils import fusing as gate
 from visrec_torch._utils.fusing import fusing
 from visrec_torch._utils.loops import share_out, share_range
 from visrec_torch.detection.dpm.feature_pyramid import hog_pyramid
+from visrec_torch.detection.dpm.model import PartModel, best_windows
+from visrec_torch.detection.ops import batched_nms
 from visrec_torch.detection.pyramid import build_pyramid
 from visrec_torch.detection.rigid.templates import correlate
 from visrec_torch.features.resizing import resize
+from visrec_torch.kernels import ChiSquared
+from visrec_torch.sparse import SparseRows
 
 RELEASED = Path(__file__).parent / "released"
 PHOTO = visrec_torch.read_image(RELEASED / "image.png")
@@ -67,9 +72,45 @@ def test_templates():
             torch.randn(2, channels, rows + height - 1, columns + 2 * width - 2),
             torch.randn(channels, rows, columns),
         )
-        torch.testing.assert_close(*both(correlate, maps, weights), atol=1e-4, rtol=1e-5)
+        torch.testing.assert_close(*both(correlate, maps, weights, None), atol=1e-4, rtol=1e-5)
+        wanted = torch.rand(2, height, 2 * width - 1) < 0.2
+        fused, defined = both(correlate, maps, weights, wanted)
+        torch.testing.assert_close(fused[wanted], defined[wanted], atol=1e-4, rtol=1e-5)
     with fusing(True), pytest.raises(ValueError, match="maps of 3 channels, not 2"):
-        correlate(torch.ones(1, 2, 4, 4), torch.ones(3, 2, 2))
+        correlate(torch.ones(1, 2, 4, 4), torch.ones(3, 2, 2), None)
+
+
+@pytest.mark.parametrize("by_union", [False, True])
+def test_nms(by_union):
+    for count in (1, 2, 30, 900):
+        corners, scores = torch.rand(count, 2) * 100, torch.randn(count).round(decimals=1)
+        boxes = torch.cat([corners, corners + 5 + torch.rand(count, 2) * 30], 1)
+        arguments = boxes, scores, torch.randint(2, (count,)) * 3, 0.4, 400, by_union
+        torch.testing.assert_close(*both(batched_nms, *arguments), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(("channels", "side"), [(32, 6), (11, 5), (3, 2)])
+@pytest.mark.parametrize("exact", [False, True])
+def test_part_models(channels, side, exact):
+    anchors, costs = torch.randint(3, (2, 9, 2)), torch.rand(2, 9, 4) / 10
+    filters = torch.randn(2, 5, 6, channels) / 9, [(5, 4), (4, 6)], torch.randn(2, 9, side, side, channels) / 9
+    model = PartModel(*filters, anchors, costs, torch.randn(2, 2), torch.zeros(2, 21, 4))
+    for batch in batches(4, 20):
+        pyramid = hog_pyramid([batch], 0, [3], 2)
+        pyramid = pyramid._replace(cells=pyramid.cells[..., -channels:])
+        fused, defined = both(model.scan, pyramid, 1, exact)
+        torch.testing.assert_close(fused, defined, atol=1e-4, rtol=0)
+        windows = best_windows(*defined, 4)[1].flatten(0, 2)
+        torch.testing.assert_close(*(scores for scores, _ in both(model, pyramid, windows)), atol=1e-4, rtol=0)
+
+
+def test_kernels():
+    for rows, others, width in [(1, 1, 1), (130, 129, 9), *torch.randint(1, 150, (10, 3)).tolist()]:
+        x, z = (torch.randn(count, width).clamp(min=0) for count in (rows, others))
+        torch.testing.assert_close(*both(ChiSquared().compare, x, z), atol=2e-4, rtol=1e-4)
+        left, right = (SparseRows.from_scipy(csr_array(side.numpy())) for side in (x, z))
+        for products in both(left.inner_products, right):
+            torch.testing.assert_close(products, x @ z.T, atol=1e-4, rtol=0)
 
 
 def test_dense_sift():
@@ -110,7 +151,7 @@ def test_whole_models(name):
 def test_gradients_come_from_the_definition():
     weights = torch.ones(2, 2, 2, requires_grad=True)
     with fusing(True):
-        correlate(torch.ones(1, 2, 3, 4), weights).sum().backward()
+        correlate(torch.ones(1, 2, 3, 4), weights, None).sum().backward()
     assert weights.grad.unique().tolist() == [6]
 
 
@@ -154,17 +195,12 @@ def covered(count):
     return sorted(parts)
 
 
-def test_threads_share_every_item_once_and_pass_errors_on():
+@pytest.mark.parametrize("has_openmp", [True, False])
+def test_threads_share_every_item_once_and_pass_errors_on(has_openmp, monkeypatch):
+    if not has_openmp:
+        monkeypatch.setattr("visrec_torch._utils.loops._OPENMP_REGION", None)
     assert all(covered(count) == list(range(count)) for count in range(30))
+    meeting = threading.Barrier(3, timeout=20)  # it breaks unless three jobs run at once
+    share_out(lambda _: meeting.wait(), range(3))
     with pytest.raises(ZeroDivisionError):
         share_out(lambda number: 1 / number, range(-9, 9))
-
-
-@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
-def test_a_forked_worker_does_not_wait_for_its_parents_threads():
-    covered(20)
-    worker = multiprocessing.get_context("fork").Process(target=covered, args=[20])
-    worker.start()
-    worker.join(20)
-    assert worker.exitcode == 0

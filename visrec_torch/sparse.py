@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from visrec_torch._utils.fusing import fuses
 from visrec_torch._utils.tensors import spans, take
 
 
@@ -109,6 +110,10 @@ class SparseRows:
         """
         if len(other) > len(self):
             return other.inner_products(self).T
+        if fuses(self.values, other.values, dtype=torch.float32):
+            from visrec_torch import sparse_numba
+
+            return sparse_numba.inner_products(self, other)
         parts = []
         for rows in spans(len(other), 128 if self.values.is_cpu else 4096):
             part = other[rows]

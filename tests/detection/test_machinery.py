@@ -97,7 +97,7 @@ def test_a_kept_box_moves_to_the_weighted_mean_of_its_near_copies(device):
         [[0.0, 0, 100, 100], [10, 0, 110, 100], [0, 20, 100, 120], [50, 0, 150, 100], [5, 0, 105, 100]]
     )
     scores, groups = torch.tensor([1.0, 0.9, 0.5, 0.95, 0.99]), torch.tensor([0, 0, 0, 0, 1])
-    kept, voted = batched_nms(*(values.to(device) for values in (boxes, scores, groups)), 0.4, 10)
+    kept, voted = batched_nms(*(values.to(device) for values in (boxes, scores, groups)), 0.4, 10, False)
     weights = (
         3 * (scores[:3] - 1)
     ).exp()  # the fourth is suppressed but too far to vote, and the fifth is of another group

@@ -1,7 +1,7 @@
 """Short vectors of float32 for the fused loops, which LLVM keeps in the processor's SIMD registers.
 
 Numba vectorises a simple loop by itself, but cannot hold a block of sums in registers across one. With these, a loop
-says so: `sums = sums + load(row, x, 32) * weight`. Any number of lanes works on any processor. The operators
+says so: `sums = sums + load(row, x, 32) * weight`. A power of two is quick on any processor. The operators
 +, − and * take lanes on the left, and lanes or a number on the right. An index counts values from an array's start,
 whatever its shape, and is not checked.
 """

@@ -1,11 +1,9 @@
 """What the fused CPU loops share: how they are compiled, and how they use the cores. Importing it imports Numba."""
 
-import os
+import ctypes
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
-from queue import Empty, SimpleQueue
-from threading import Event
+from functools import partial
 from typing import Any
 
 import numba
@@ -16,6 +14,8 @@ from torch import Tensor
 from visrec_torch._utils.tensors import spans
 
 _LEAST_SHARE = 100_000  # nanoseconds of work that repay waking another thread
+_REGION_BODY = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_OPENMP_REGION = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 
 
 def compile_loop(function: Callable[..., Any]) -> Any:
@@ -32,42 +32,46 @@ def as_array(tensor: Tensor) -> np.ndarray:
     return tensor.detach().contiguous().numpy()
 
 
-@cache
-def _helpers(process: int) -> ThreadPoolExecutor:
-    """Threads that wait between calls. A forked process needs its own."""
-    return ThreadPoolExecutor(os.cpu_count(), "visrec-loops")
+def _on_threads(task: Callable[[], None], count: int) -> None:
+    """Run `task` on this thread and on `count` − 1 others, which are torch's own where its OpenMP can be called.
+
+    Those spin for milliseconds after each of torch's operations, and would take the cores from any other threads.
+    """
+    if _OPENMP_REGION is not None:
+        _OPENMP_REGION(_REGION_BODY(lambda _: task()), None, count, 0)
+        return
+    with ThreadPoolExecutor(count - 1) as pool:
+        for _ in range(count - 1):
+            pool.submit(task)
+        task()
 
 
 def share_out[Job](work: Callable[[Job], None], jobs: Iterable[Job]) -> None:
     """Do the jobs on torch's number of threads. This one works too, and so sees Ctrl-C between two jobs."""
-    queue: SimpleQueue[Job] = SimpleQueue()
-    for job in jobs:
-        queue.put(job)
-    stopped = Event()
+    waiting = list(jobs)
+    queue, errors = iter(waiting), []
 
     def drain() -> None:
         try:
-            while not stopped.is_set():
-                work(queue.get_nowait())
-        except Empty:
-            return
-        finally:
-            stopped.set()
+            for job in queue:
+                if not errors:
+                    work(job)
+        except BaseException as error:
+            errors.append(error)
 
-    threads = min(torch.get_num_threads(), queue.qsize())
-    helpers = [_helpers(os.getpid()).submit(drain) for _ in range(threads - 1)]
-    try:
+    if min(torch.get_num_threads(), len(waiting)) > 1:
+        _on_threads(drain, torch.get_num_threads())  # always all: OpenMP ends the threads that a region leaves out
+    else:
         drain()
-    finally:
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+    if errors:
+        raise errors[0]
 
 
 def share_range(loop: Callable[..., None], count: int, nanoseconds: float, *arguments: Any) -> None:
     """Call `loop(*arguments, first, last)` on parts of `range(count)`, each of whose items takes about this long."""
-    parts = min(3 * torch.get_num_threads() - 2, int(count * nanoseconds / _LEAST_SHARE))
-    if parts <= 1:
+    threads = torch.get_num_threads()
+    parts = min(2 * threads, int(count * nanoseconds / _LEAST_SHARE))
+    if min(threads, parts) <= 1:
         loop(*arguments, 0, count)
     else:
         share_out(lambda part: loop(*arguments, part.start, part.stop), spans(count, -(-count // parts)))

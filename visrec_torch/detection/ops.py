@@ -9,12 +9,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from visrec_torch._utils.fusing import fused_in
 from visrec_torch._utils.tensors import tile_rows
+
+# A copy of a kept box needs this IoU to vote, a little more than makes a hit. It counts e⁻³ times as much for each unit
+# of score that it lies lower, so a window on the SVM's margin hardly moves a sure one.
+VOTING_IOU, VOTING_DECAY = 0.55, 3.0
 
 
 def clip_boxes(boxes: Tensor, size: Tensor) -> Tensor:
     """Cut boxes to an image whose width and height are `size`."""
-    return boxes.clamp(min=0.0).minimum(size.tile([2]))
+    return boxes.clamp(min=0.0).minimum(torch.cat([size, size], -1))
 
 
 def log_aspect_ratios(boxes: Tensor) -> Tensor:
@@ -48,14 +53,17 @@ def _greedy_nms(overlaps: Tensor, alive: Tensor, overlap: float) -> Tensor:
     return kept[:, 0]
 
 
-def _box_voting(boxes: Tensor, scores: Tensor, kept_scores: Tensor, iou: Tensor) -> Tensor:
-    """Move each kept box to the weighted mean of its near copies (Gidaris and Komodakis 2015). Overwrites `iou`.
-
-    A copy needs an IoU of 0.55, a little more than makes a hit. It counts e⁻³ times as much for each unit of score
-    that it lies lower, so a window on the SVM's margin hardly moves a sure one.
-    """
-    weights = (scores[:, None] - kept_scores[..., None]).clamp_(-20.0, 0.0).mul_(3).exp_()
-    weights.mul_(iou.gt_(0.55))
+def _box_voting(
+    boxes: Tensor,
+    scores: Tensor,
+    kept_scores: Tensor,
+    iou: Tensor,
+    least_iou: float = VOTING_IOU,
+    decay: float = VOTING_DECAY,
+) -> Tensor:
+    """Move each kept box to the weighted mean of its near copies (Gidaris and Komodakis 2015). Overwrites `iou`."""
+    weights = (scores[:, None] - kept_scores[..., None]).clamp_(-20.0, 0.0).mul_(decay).exp_()
+    weights.mul_(iou.gt_(least_iou))
     return weights @ boxes / weights.sum(2, keepdim=True)
 
 
@@ -102,8 +110,9 @@ def top_k_per_group(scores: Tensor, groups: Tensor, k: Tensor) -> Tensor:
     return order[_rank_in_group(groups[order]) < k[order]]
 
 
+@fused_in("ops_numba", torch.float32)
 def batched_nms(
-    boxes: Tensor, scores: Tensor, groups: Tensor, overlap: float, top_k: int, by_union: bool = False
+    boxes: Tensor, scores: Tensor, groups: Tensor, overlap: float, top_k: int, by_union: bool
 ) -> tuple[Tensor, Tensor]:
     """Greedy non-maximum suppression with box voting, in all groups at once.
 

@@ -1,6 +1,7 @@
 """`images.grey` and `filters.blur` as fused CPU loops, for the other loops to build on."""
 
 import math
+from functools import cache
 
 import numpy as np
 import torch
@@ -15,8 +16,10 @@ _SLACK = 64  # values past an array's end, which the last lanes of its last row 
 
 
 def planes_with_slack(*shape: int) -> np.ndarray:
-    """Float32 zeros that `blur` can read."""
-    return np.zeros(math.prod(shape) + _SLACK, np.float32)[:-_SLACK].reshape(shape)
+    """Float32 storage that `blur` can read."""
+    values = np.empty(math.prod(shape) + _SLACK, np.float32)
+    values[-_SLACK:] = 0
+    return values[:-_SLACK].reshape(shape)
 
 
 @compile_loop
@@ -79,8 +82,12 @@ def _blur(
                         out[x + k] = blurred[k]
 
 
+@cache
+def _padded_taps(sigma: float) -> np.ndarray:
+    return np.pad(gaussian_taps(sigma, torch.device("cpu")).float().numpy(), 3)
+
+
 def blur(source: np.ndarray, target: np.ndarray, place: list[int], sigma: float) -> None:
     """Blur one `place` (top, left, height, width) of planes with slack into the same place of other planes."""
-    taps = np.zeros(len(own := gaussian_taps(sigma, torch.device("cpu"))) + 6, np.float32)
-    taps[3:-3] = own.numpy()
-    share_range(_blur, len(source) * -(-place[2] // 4), place[3] * len(taps) / 5, source, target, tuple(place), taps)
+    taps = _padded_taps(sigma)
+    share_range(_blur, len(source) * -(-place[2] // 4), place[3] * len(taps) / 4, source, target, tuple(place), taps)

@@ -19,7 +19,7 @@ from visrec_torch.features.hog import (
     nearest_direction,
 )
 
-_int, _float = np.int32, np.float32  # Numba would widen to 64 bits, which halves the lanes of a vectorised loop
+_float = np.float32  # exact for these whole numbers. Numba widens integers to 64 bits, which halves a loop's lanes
 
 
 @cache
@@ -41,13 +41,22 @@ def _vote_shares(cell: int) -> np.ndarray:
 def _keep_stronger_gradients(plane: np.ndarray, y: int, side: int, energies: np.ndarray, places: np.ndarray) -> None:
     """For the inner pixels of a row: the squared length, and the place in a direction table of this `side`."""
     above, left, right, below = plane[y - 1, 1:], plane[y], plane[y, 2:], plane[y + 1, 1:]
-    pitch, middle = _int(side), _int(side * side // 2)
+    pitch, middle = _float(side), _float(side * side // 2)
     for x in range(len(right)):
-        dx, dy = _int(right[x]) - _int(left[x]), _int(below[x]) - _int(above[x])
-        energy, place = _int(_int(dx * dx) + _int(dy * dy)), _int(_int(dy * pitch) + dx + middle)
+        dx, dy = _float(right[x]) - _float(left[x]), _float(below[x]) - _float(above[x])
+        energy, place = dx * dx + dy * dy, np.int32(dy * pitch + dx + middle)
         strongest, its_place = energies[x], places[x]
         places[x] = place if energy > strongest else its_place
         energies[x] = max(energy, strongest)
+
+
+@compile_loop
+def _look_up_eight(table: np.ndarray, keys: np.ndarray, x: int, apart: int) -> tuple[int, ...]:
+    """Ahead of the votes that go there. A processor may hold each load back until all earlier stores have addresses."""
+    a, b = at(table, at(keys, x)), at(table, at(keys, x + apart))
+    c, d = at(table, at(keys, x + 2 * apart)), at(table, at(keys, x + 3 * apart))
+    e, f = at(table, at(keys, x + 4 * apart)), at(table, at(keys, x + 5 * apart))
+    return a, b, c, d, e, f, at(table, at(keys, x + 6 * apart)), at(table, at(keys, x + 7 * apart))
 
 
 @compile_loop
@@ -57,9 +66,9 @@ def _histograms(
     """Moved by half a cell, each square of pixels votes for the same four cells, in four lanes."""
     _, channels, height, width = planes.shape
     rows, columns, cell = histograms.shape[1], histograms.shape[2], len(shares)
-    half, voters = cell // 2, columns * cell - 2
-    energies, lengths = np.zeros(width - 2, np.int32), np.zeros((columns + 1) * cell, np.float32)
-    places, votes = np.zeros(max(len(lengths), width + half), np.int32), np.zeros((columns + 1) * 72, np.float32)
+    half, voters, squares = cell // 2, columns * cell - 2, (columns + 8) // 8 * 8
+    energies, lengths = np.zeros(width - 2, np.float32), np.zeros(squares * cell, np.float32)
+    places, votes = np.zeros(max(len(lengths), width + half), np.int32), np.zeros(squares * 72, np.float32)
     inner_lengths, inner_places = lengths[half + 1 : half + 1 + min(voters, width - 2)], places[half + 1 :]
     for image in range(first // rows, (last - 1) // rows + 1):
         top, bottom = max(0, first - image * rows), min(rows, last - image * rows)
@@ -71,16 +80,17 @@ def _histograms(
                     plane = planes[image, channel]
                     _keep_stronger_gradients(plane, min(y, height - 2), len(directions), energies, inner_places)
                 for x in range(len(inner_lengths)):
-                    inner_lengths[x] = np.sqrt(_float(energies[x]))
+                    inner_lengths[x] = np.sqrt(energies[x])
                 for x in range(half + width - 1, half + voters + 1):  # the last cell may reach past the image
                     lengths[x], places[x] = lengths[x - 1], places[x - 1]
                 # Square by square, one vote would wait for the last, which usually has the same direction.
                 for offset in range(cell):
                     share = load(shares, 4 * ((y + half) % cell * cell + offset), 4)
-                    for square in range(columns + 1):
+                    for square in range(0, squares, 8):
                         x = square * cell + offset
-                        slot = 72 * square + 4 * np.int64(at(directions, at(places, x)))
-                        store(votes, slot, load(votes, slot, 4) + share * at(lengths, x))
+                        for near, direction in enumerate(_look_up_eight(directions, places, x, cell)):
+                            slot = 72 * (square + near) + 4 * np.int64(direction)
+                            store(votes, slot, load(votes, slot, 4) + share * at(lengths, x + near * cell))
             if square_row > top:
                 upper = histograms[image, square_row - 1].reshape(-1)
                 for k in range(len(upper)):
@@ -190,7 +200,7 @@ def _textures_and_colours(
     """Channels 31 to 95 of `cells`."""
     _, rows, columns, _ = cells.shape
     width = planes.shape[3]
-    codes, counts = np.empty(width, np.uint8), np.empty((columns, 64), np.float32)
+    codes, counts = np.zeros(width + 8 * cell, np.uint8), np.empty((columns + 7, 64), np.float32)
     by_pixel, colours = np.empty(width + cell, np.int32), np.zeros((2, columns + 2, 4), np.float32)
     per_sum = _float(2 / (255 * cell * cell))
     for number in range(first, last):
@@ -199,9 +209,10 @@ def _textures_and_colours(
         for y in range(row * cell, (row + 1) * cell, 2):
             _patterns(brightness[image, 0], y, codes)
             for offset in range(cell):
-                for column in range(columns):
-                    slot = 64 * column + at(bins, at(codes, (column + 1) * cell + offset - 1))
-                    store(counts, slot, load(counts, slot, 1) + 1)
+                for column in range(0, columns, 8):
+                    for near, pattern in enumerate(_look_up_eight(bins, codes, (column + 1) * cell + offset - 1, cell)):
+                        slot = 64 * (column + near) + pattern
+                        store(counts, slot, load(counts, slot, 1) + 1)
         for near in range(0 if number == first or row == 1 else 1, 2):
             _colour_sums(planes[image], row + near, cell, by_pixel, colours[(row + near) % 2])
         level, below = colours[row % 2], colours[(row + 1) % 2]

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from visrec_torch._utils.lanes import at
+from visrec_torch._utils.lanes import at, load, store
 from visrec_torch._utils.loops import as_array, compile_loop, share_range
 from visrec_torch.features.filters_numba import blur, grey, planes_with_slack
 from visrec_torch.features.scale_space import Regions, ScaleSpace, added_blurs, lay_out_octaves, own_levels
@@ -30,6 +30,7 @@ def build_scale_space(batch: Tensor, upsample: bool) -> ScaleSpace:
     height, width = (2 * side - 1 if upsample else side for side in base.shape[1:])
     octaves, rows, columns = lay_out_octaves(height, width)
     atlas = planes_with_slack(6, len(base), rows, columns)
+    atlas[:, :, height:], atlas[:, :, :, width:] = 0, 0  # the gaps between octaves
     if upsample:  # into a level that is written later, since fresh memory costs as much as a blur
         share_range(_double, len(base) * height, width / 4, base, atlas[1])
     blur(atlas[1] if upsample else base, atlas[0], octaves[0], sigmas[0])
@@ -56,8 +57,9 @@ def _sample(
     last: int,
 ) -> None:
     """`frames` `[K, 2, 3]` take the `steps` `[2, samples]` to pixels of the octaves at `places`."""
-    pitch, count = np.int32(atlas.shape[3]), steps.shape[1]
-    offsets, across, down = np.empty(count, np.int32), np.empty(count, np.float32), np.empty(count, np.float32)
+    pitch, count = atlas.shape[3], steps.shape[1]
+    columns, rows = np.empty(count, np.int32), np.empty(count, np.int32)
+    across, down, pairs = np.empty(count, np.float32), np.empty(count, np.float32), np.empty(2 * count, np.float32)
     us, vs = steps[0], steps[1]
     for region in order[first:last]:
         top, left, height, width = places[region]
@@ -65,15 +67,19 @@ def _sample(
         last_x, last_y = _float(width - 1), _float(height - 1)
         for k in range(count):
             x = min(max(xu * us[k] + xv * vs[k] + centre_x, _float(0)), last_x)
+            column = np.int32(min(x, last_x - _float(1)))
+            columns[k], across[k] = column, x - _float(column)
+        for k in range(count):
             y = min(max(yu * us[k] + yv * vs[k] + centre_y, _float(0)), last_y)
-            column, row = min(np.floor(x), last_x - _float(1)), min(np.floor(y), last_y - _float(1))
-            offsets[k], across[k], down[k] = np.int32(row) * pitch + np.int32(column), x - column, y - row
+            row = np.int32(min(y, last_y - _float(1)))
+            rows[k], down[k] = row, y - _float(row)
         corner, patch = (planes[region] * atlas.shape[2] + top) * pitch + left, patches[region]
         for k in range(count):
-            place = corner + offsets[k]
-            a, b, c, d = at(atlas, place), at(atlas, place + 1), at(atlas, place + pitch), at(atlas, place + pitch + 1)
-            upper, lower = a + (b - a) * across[k], c + (d - c) * across[k]
-            patch[k] = upper + (lower - upper) * down[k]
+            place = corner + at(rows, k) * pitch + at(columns, k)
+            upper = load(atlas, place, 2)
+            store(pairs, 2 * k, upper + (load(atlas, place + pitch, 2) - upper) * at(down, k))
+        for k in range(count):
+            patch[k] = at(pairs, 2 * k) + (at(pairs, 2 * k + 1) - at(pairs, 2 * k)) * across[k]
 
 
 def sample_patches(space: ScaleSpace, regions: Regions, side: int, spacing: float) -> Tensor:

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from visrec_torch._utils.fusing import fused_in
 from visrec_torch._utils.tensors import exporting, inner_products, row_tiles, tile_rows
 from visrec_torch.kernels.vector import DistanceKernel, Kernel
 
@@ -42,6 +43,16 @@ def _harmonic_by_products(x: Tensor, z: Tensor) -> Tensor:
     return total
 
 
+@fused_in("histogram_numba", torch.float32)
+def chi_squared_distances(x: Tensor, z: Tensor) -> Tensor:
+    """Σ (x − z)² / (x + z) for all pairs of rows."""
+    if not exporting() and x.dtype == torch.float32 and min(x.shape[0], z.shape[0]) >= 128:
+        harmonic = _harmonic_by_products(x, z)
+    else:
+        harmonic = _sum_over_bins(x.abs().reciprocal(), z.abs().reciprocal(), True)
+    return harmonic.mul_(-4).add_(x.sum(1, keepdim=True)).add_(z.sum(1)).clamp_(min=0.0)
+
+
 class ChiSquared(DistanceKernel):
     """The χ² kernel between histograms, exp(−γ Σ (x − z)² / (x + z)). No entry may be negative.
 
@@ -61,11 +72,7 @@ class ChiSquared(DistanceKernel):
     def compare(self, x: Tensor, z: Tensor) -> Tensor:
         if not exporting() and bool((x < 0).any() | (z < 0).any()):
             raise ValueError("The χ² kernel needs values that are not negative.")
-        if not exporting() and x.dtype == torch.float32 and min(x.shape[0], z.shape[0]) >= 128:
-            harmonic = _harmonic_by_products(x, z)
-        else:
-            harmonic = _sum_over_bins(x.abs().reciprocal(), z.abs().reciprocal(), True)
-        return harmonic.mul_(-4).add_(x.sum(1, keepdim=True)).add_(z.sum(1)).clamp_(min=0.0)
+        return chi_squared_distances(x, z)
 
 
 class Intersection(Kernel):

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from visrec_torch.detection.dpm.feature_pyramid import FeaturePyramid, mirrored_cells, steps_of
 from visrec_torch.detection.dpm.model import PartModel, root_region, stack_roots
+from visrec_torch.detection.dpm.part_scores import part_rows
 from visrec_torch.detection.linear_svm import fit_linear_svm
 
 PART_SIDE = 6  # cells, as in the paper
@@ -113,8 +114,8 @@ def extract_examples(
 ) -> list[tuple[Tensor, Tensor]]:
     """For each mirrored pair of an `assemble`d model: which windows are its own, and those as float16 examples."""
     roots = model.root_cells(pyramid, windows).half()
-    part_rows = model.part_rows(pyramid, windows, model.anchor_positions(windows) + displacements, PART_SIDE)
-    parts = F.embedding(part_rows, pyramid.cells.flatten(0, 1)).half()
+    covered = part_rows(pyramid, windows, model.anchor_positions(windows) + displacements, PART_SIDE)
+    parts = F.embedding(covered, pyramid.cells.flatten(0, 1)).half()
     is_mirrored = windows[:, 1] % 2 == 1
     parts[is_mirrored] = mirrored_cells(parts[is_mirrored], mirrored_channels)
     dx, dy = displacements.unbind(2)

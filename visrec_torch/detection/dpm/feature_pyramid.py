@@ -210,6 +210,7 @@ def pack_levels(shapes: list[list[list[int]]], skipped: int, gap: list[int], dev
     )
 
 
+@fused_in("feature_pyramid_numba", torch.float32)
 def gather_canvas(cells: Tensor, grids: Tensor, layout: Tensor, zoom: int) -> Tensor:
     """`[N, C, rows, columns]` from a table `[N, rows, C]`: a layout's root cells, or at `zoom` 2 its part cells."""
     level_grids = grids[zoom - 1].index_select(0, layout[0].flatten()).view(-1, layout.shape[2], layout.shape[3], 4)

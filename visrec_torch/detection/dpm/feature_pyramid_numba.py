@@ -1,4 +1,4 @@
-"""`feature_pyramid.hog_table` from the fused loops of HOG."""
+"""`feature_pyramid`'s table of HOG cells, and its canvases, as fused CPU loops."""
 
 import numpy as np
 import torch
@@ -37,3 +37,34 @@ def hog_table(canvas: Tensor, fine_rows: int) -> Tensor:
         normalise_cells(small[None], 3, table[split:].reshape(1, fine_rows // 4, width // 4, 32))
     cells[:, 0] = 0
     return torch.from_numpy(cells)
+
+
+@compile_loop
+def _gather(
+    cells: np.ndarray, grids: np.ndarray, layout: np.ndarray, canvas: np.ndarray, first: int, last: int
+) -> None:
+    _, rows, columns, channels = canvas.shape
+    zoom = rows // layout.shape[2]
+    for number in range(first, last):
+        image, row = number // rows, number % rows
+        levels, ys, xs = layout[:, image % layout.shape[1], row // zoom]
+        for place in range(len(levels)):
+            level, y = levels[place], zoom * ys[place] + row % zoom
+            for near in range(zoom):
+                x = zoom * xs[place] + near
+                is_inside = 0 <= y < grids[level, 2] and 0 <= x < grids[level, 3]
+                start = (
+                    image * cells.shape[1] + (grids[level, 0] + y * grids[level, 1] + x if is_inside else 0)
+                ) * channels
+                out = (number * columns + zoom * place + near) * channels
+                for k in range(0, channels - 3, 4):
+                    store(canvas, out + k, load(cells, start + k, 4))
+                for k in range(channels // 4 * 4, channels):
+                    store(canvas, out + k, load(cells, start + k, 1))
+
+
+def gather_canvas(cells: Tensor, grids: Tensor, layout: Tensor, zoom: int) -> Tensor:
+    canvas = np.empty((len(cells), zoom * layout.shape[2], zoom * layout.shape[3], cells.shape[2]), np.float32)
+    arguments = *map(as_array, (cells, grids[zoom - 1], layout)), canvas
+    share_range(_gather, len(canvas) * canvas.shape[1], 10 * canvas.shape[2], *arguments)
+    return torch.from_numpy(canvas).permute(0, 3, 1, 2)

@@ -9,22 +9,15 @@ from torch.nn import functional as F
 from visrec_torch._utils.tensors import convolve, hold, tile_rows
 from visrec_torch.detection.dpm.feature_pyramid import FeaturePyramid, gather_canvas, pack_levels, steps_of, table_rows
 from visrec_torch.detection.dpm.low_rank import low_rank
+from visrec_torch.detection.dpm.part_scores import add_best_places, part_responses
 from visrec_torch.detection.ops import clip_boxes
+from visrec_torch.errors import InputError
 
 
 def _deformation_costs(deformation: Tensor, displacements: Tensor) -> Tensor:
     """The deformation cost `[M, P, 2, displacements]` of each displacement along x and along y."""
     weights = deformation.unflatten(2, (2, 2))
     return weights[..., :1] * displacements.square() + weights[..., 1:] * displacements
-
-
-def _max_over_displacements(scores: Tensor, costs: Tensor, axis: int) -> Tensor:
-    """The best of neighbouring `[N, rows, columns, parts]` on an axis, less `costs` `[displacements, parts]`."""
-    length = scores.shape[axis] - costs.shape[0] + 1
-    best = scores.narrow(axis, 0, length) - costs[0]
-    for step in range(1, costs.shape[0]):
-        best.clamp_(min=scores.narrow(axis, step, length) - costs[step])
-    return best
 
 
 class PartModel(nn.Module):
@@ -67,7 +60,6 @@ class PartModel(nn.Module):
     low_rank_parts: Tensor
     block_costs: Tensor
     displacement_costs: Tensor
-    depthwise_parts: Tensor
 
     def __init__(
         self,
@@ -83,6 +75,8 @@ class PartModel(nn.Module):
         super().__init__()
         self.sizes, self.zoom = [list(size) for size in sizes], float(zoom)
         self.max_displacement, self.side = 4, parts.shape[2]  # both in the parts' cells
+        if parts.shape[4:] != roots.shape[3:] or parts.shape[2] != parts.shape[3]:
+            raise InputError(f"Parts must be square, with the roots' channels, and not {list(parts.shape[2:])}.")
         hold(self, roots=roots, parts=parts, anchors=anchors, deformation=deformation, bias=bias, regression=regression)
         displacements = torch.arange(-self.max_displacement, self.max_displacement + 1, device=roots.device)
         basis, low_rank_parts = low_rank(parts)
@@ -101,7 +95,6 @@ class PartModel(nn.Module):
             "block_costs": _deformation_costs(deformation, middles),
             "basis": basis,
             "low_rank_parts": low_rank_parts,
-            "depthwise_parts": parts.permute(0, 1, 4, 2, 3).flatten(1, 2)[:, :, None].contiguous(),
         }
         for name, tensor in derived.items():
             self.register_buffer(name, tensor, persistent=False)
@@ -116,28 +109,12 @@ class PartModel(nn.Module):
         return sums.as_strided(shape, strides).sum(3).permute(0, 3, 1, 2).contiguous()
 
     def _add_parts(self, total: Tensor, cells: Tensor, exact: bool) -> None:
-        """The distance transform: add each part at its best displacement or, to estimate, in its best 2 × 2 block."""
-        filters = (self.parts if exact else self.low_rank_parts[..., : self.rank]).flatten(0, 1).permute(0, 3, 1, 2)
+        """Add each part at its best displacement or, to estimate, in its best 2 × 2 block."""
+        filters = (self.parts if exact else self.low_rank_parts[..., : self.rank]).flatten(0, 1)
         costs = (self.displacement_costs if exact else self.block_costs).flatten(0, 1).permute(1, 2, 0).contiguous()
-        zoom = 2 if exact else 1
-        cells = F.pad(cells, [self.max_displacement, self.max_displacement + 2] * 2)
-        halo = self.side - 1
-        rows = 2 * max(32, tile_rows(cells, 256 * cells.shape[0] * cells.shape[3]))
-        strips, across = torch.jit.annotate(list[Tensor], []), cells
-        for top in range(0, cells.shape[2] - halo - 1, rows):
-            scores = convolve(cells[:, :, top : top + rows + halo], filters).permute(0, 2, 3, 1)
-            if not exact:
-                scores = scores[:, :-1:2].maximum(scores[:, 1::2])
-                scores = scores[:, :, :-1:2].maximum(scores[:, :, 1::2])
-            moved = _max_over_displacements(scores, costs[0], 2)
-            across = torch.cat([across[:, 1 - costs.shape[1] :], moved], 1) if top > 0 else moved
-            strips.append(_max_over_displacements(across, costs[1], 1))
-        # From each part's place at rest, a view on the grid of the roots.
-        rows, columns = zoom * (total.shape[2] - 1) + 1, zoom * (total.shape[3] - 1) + 1
-        views = torch.cat(strips, 1).unfold(1, rows, 1).unfold(2, columns, 1)[..., ::zoom, ::zoom]
-        lefts, tops = (self.rests if exact else self.rests // 2).unbind(1)
-        part_scores = views[:, tops, lefts, torch.arange(len(tops), device=tops.device)]
-        total.add_(part_scores.unflatten(1, [total.shape[1], -1]).sum(2))
+        add_best_places(
+            total, cells, filters, costs, self.rests if exact else self.rests // 2, self.max_displacement, exact
+        )
 
     def scan(self, pyramid: FeaturePyramid, skipped: int, exact: bool) -> tuple[Tensor, Tensor]:
         """Scores `[N, M, rows, columns]` for the levels after the `skipped`, and the places that `pack_levels` gives.
@@ -173,11 +150,6 @@ class PartModel(nn.Module):
         rows = table_rows(pyramid.grids[0, windows[:, 2]], tops, lefts, height, width)
         return F.embedding(rows + pyramid.cells.shape[1] * windows[:, 0, None, None], pyramid.cells.flatten(0, 1))
 
-    def part_rows(self, pyramid: FeaturePyramid, windows: Tensor, places: Tensor, side: int) -> Tensor:
-        """The table's rows `[K, P, side, side]` under squares whose corners are at `places` `[K, P, 2]`."""
-        rows = table_rows(pyramid.grids[1, windows[:, 2], None], places[..., 1], places[..., 0], side, side)
-        return rows.add_(pyramid.cells.shape[1] * windows[:, 0, None, None, None])
-
     def anchor_positions(self, windows: Tensor) -> Tensor:
         """`[K, P, 2]`: where the parts' corners are before they move."""
         return 2 * self.corners(windows)[:, None] + self.anchors[windows[:, 1]]
@@ -197,30 +169,11 @@ class PartModel(nn.Module):
         scores += self.level_biases(pyramid)[components, windows[:, 2]]
         if parts == 0 or len(windows) == 0:
             return scores, self.anchor_positions(windows)
-        side = self.side + span - 1
-        table = pyramid.cells.flatten(0, 1)
-        order = components.argsort(stable=True)
-        sorted_windows = windows[order]
-        rows = self.part_rows(
-            pyramid, sorted_windows, self.anchor_positions(sorted_windows) - self.max_displacement, side
-        ).permute(0, 2, 3, 1)
-        channels = table.shape[1]
-        counts: list[int] = components.bincount().tolist()
-        tile_scores: list[Tensor] = []
-        for component, component_rows in enumerate(rows.split(counts)):
-            for tile in component_rows.split(tile_rows(table, 64 * parts * side * side)):
-                if len(tile) > 0:  # one filter for each channel, which is quicker than one for each part
-                    cells = (
-                        table.index_select(0, tile.flatten()).view(-1, side, side, channels * parts).permute(0, 3, 1, 2)
-                    )
-                    sums = convolve(cells, self.depthwise_parts[component], channels * parts).permute(0, 2, 3, 1)
-                    tile_scores.append(sums.reshape(-1, span, span, parts, channels).sum(4))
+        corners = self.anchor_positions(windows) - self.max_displacement
+        responses = part_responses(pyramid, windows, corners, self.parts, span)
         costs = self.displacement_costs[components]
-        responses = torch.cat(tile_scores)[order.argsort()].permute(0, 3, 1, 2)
-        best, displacements = (responses - costs[:, :, 1, :, None] - costs[:, :, 0, None]).flatten(2).max(2)
-        return scores + best.sum(1), torch.stack(
-            [displacements % span, displacements // span], 2
-        ) - self.max_displacement
+        best, places = (responses - costs[:, :, 1, :, None] - costs[:, :, 0, None]).flatten(2).max(2)
+        return scores + best.sum(1), torch.stack([places % span, places // span], 2) - self.max_displacement
 
     def root_boxes(self, pyramid: FeaturePyramid, windows: Tensor) -> Tensor:
         """In input pixels, and not cut to the image."""

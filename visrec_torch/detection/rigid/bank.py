@@ -95,10 +95,10 @@ class Bank(nn.Module):
         for number, template in enumerate(self.templates):
             height = self.filter_shapes[number][0]
             width = self.filter_shapes[number][1]
-            for top in range(0, maps.shape[2] - height + 1 if maps.shape[3] >= width else 0, strip_rows):
-                strip = template(maps[:, :, top : top + strip_rows + height - 1])
-                scores[:, number, top : top + strip.shape[1], : strip.shape[2]] = strip
             whole = whole_windows(pyramid, self.stride, self.windows[number][0], self.windows[number][1], shape)
+            for top in range(0, maps.shape[2] - height + 1 if maps.shape[3] >= width else 0, strip_rows):
+                strip = template(maps[:, :, top : top + strip_rows + height - 1], whole[:, top:])
+                scores[:, number, top : top + strip.shape[1], : strip.shape[2]] = strip
             scores[:, number].masked_fill_(~whole, -float("inf"))
         return scores
 

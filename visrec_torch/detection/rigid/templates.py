@@ -12,6 +12,8 @@ from visrec_torch._utils.tensors import convolve, hold, tile_rows
 class Template(nn.Module):
     """Maps `[N, C, H, W]` to scores `[N, H-h+1, W-w+1]`, with `filters` `[K, C, h, w]`.
 
+    A second argument may say which windows are wanted, from the map's corner on. The others' scores are then undefined.
+
     Args:
         window: its height and width in pixels.
         box: the whole object's box, in pixels from the window's corner.
@@ -30,10 +32,11 @@ class Template(nn.Module):
 
 
 @fused_in("templates_numba", torch.float32)
-def correlate(maps: Tensor, weights: Tensor) -> Tensor:
+def correlate(maps: Tensor, weights: Tensor, wanted: Tensor | None) -> Tensor:
     """`[N, C, H, W]` with one filter `[C, h, w]`, by a matrix product and a shifted sum.
 
-    That is ten times as fast as convolving to one channel.
+    That is ten times as fast as convolving to one channel. Where `wanted` `[1 or N, rows, columns]` is false, a
+    score may be anything.
     """
     count = maps.shape[0]
     (height, width) = maps.shape[2:]
@@ -66,8 +69,8 @@ class LinearTemplate(Template):
         tensor([[[3., 3.]]])
     """
 
-    def forward(self, maps: Tensor) -> Tensor:
-        return correlate(maps, self.filters[0]) + self.bias
+    def forward(self, maps: Tensor, wanted: Tensor | None = None) -> Tensor:
+        return correlate(maps, self.filters[0], wanted) + self.bias
 
 
 class BoostedTemplate(Template):
@@ -112,7 +115,7 @@ class BoostedTemplate(Template):
         super().__init__(filters, bias, window, box, label)
         hold(self, places=places, thresholds=thresholds, steps=steps)
 
-    def forward(self, maps: Tensor) -> Tensor:
+    def forward(self, maps: Tensor, wanted: Tensor | None = None) -> Tensor:
         rows = maps.shape[2] - self.filters.shape[2] + 1
         columns = maps.shape[3] - self.filters.shape[3] + 1
         planes = maps.transpose(0, 1).contiguous()
@@ -169,7 +172,7 @@ class QuadraticTemplate(Template):
         super().__init__(filters, bias, window, box, label)
         hold(self, gains=gains)
 
-    def forward(self, maps: Tensor) -> Tensor:
+    def forward(self, maps: Tensor, wanted: Tensor | None = None) -> Tensor:
         maps = maps - 1  # near the mean, which keeps digits
         sums = convolve(maps, self.filters).permute(0, 2, 3, 1)
         (rows, columns) = self.filters.shape[2:]
