@@ -16,7 +16,7 @@ from visrec_torch._utils.fusing import fusing
 from visrec_torch._utils.loops import share_out, share_range
 from visrec_torch.detection.dpm.feature_pyramid import hog_pyramid
 from visrec_torch.detection.dpm.model import PartModel, best_windows
-from visrec_torch.detection.ops import batched_nms
+from visrec_torch.detection.ops import batched_nms, peaks
 from visrec_torch.detection.pyramid import build_pyramid
 from visrec_torch.detection.rigid.templates import correlate
 from visrec_torch.features.resizing import resize
@@ -102,6 +102,12 @@ def test_part_models(channels, side, exact):
         torch.testing.assert_close(fused, defined, atol=1e-4, rtol=0)
         windows = best_windows(*defined, 4)[1].flatten(0, 2)
         torch.testing.assert_close(*(scores for scores, _ in both(model, pyramid, windows)), atol=1e-4, rtol=0)
+
+
+def test_peaks():
+    for floor in (-torch.inf, 0.5):
+        scores = torch.randn(3, 20, 30).round().where(torch.rand(3, 20, 30) < 0.6, -torch.inf)
+        assert torch.equal(*both(peaks, scores, floor))
 
 
 def test_kernels():

@@ -7,7 +7,7 @@ first call runs the definitions, unless it is large, and later calls run the loo
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import wraps
+from functools import cache, wraps
 from importlib import import_module
 from typing import Any
 
@@ -41,12 +41,14 @@ def _is_traced() -> bool:
     return torch.compiler.is_compiling() or torch.jit.is_tracing()
 
 
-def _tensors(arguments: Any) -> Iterator[Tensor]:
+def _tensors(arguments: Any) -> list[Tensor]:
+    tensors = []
     for value in arguments:
         if isinstance(value, Tensor):
-            yield value
-        elif isinstance(value, list | tuple) and value and isinstance(value[0], Tensor):
-            yield from _tensors(value)
+            tensors.append(value)
+        elif isinstance(value, (list, tuple)) and value and isinstance(value[0], Tensor):
+            tensors += _tensors(value)
+    return tensors
 
 
 def fuses(*arguments: Any, dtype: torch.dtype) -> bool:
@@ -56,14 +58,17 @@ def fuses(*arguments: Any, dtype: torch.dtype) -> bool:
     """
     if _is_traced() or _choice.get() is False:
         return False
-    tensors = list(_tensors(arguments))
-    needs_gradient = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-    is_plain = type(tensors[0]) is Tensor and not torch._C._functorch.is_functorch_wrapped_tensor(tensors[0])
-    is_usual = all(one.is_cpu and (one.dtype == torch.float32 or not one.is_floating_point()) for one in tensors)
-    fits = tensors[0].dtype == dtype and (
-        dtype != torch.uint8 or (tensors[0].ndim == 4 and tensors[0].shape[1] in (1, 3))
-    )
-    return is_plain and is_usual and fits and tensors[0].numel() > 0 and not needs_gradient and loops_repay()
+    first, *others = tensors = _tensors(arguments)
+    if not first.is_cpu or type(first) is not Tensor or first.dtype != dtype or first.numel() == 0:
+        return False
+    if dtype == torch.uint8 and not (first.ndim == 4 and first.shape[1] in (1, 3)):
+        return False
+    for tensor in others:
+        if not tensor.is_cpu or (tensor.is_floating_point() and tensor.dtype != torch.float32):
+            return False
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        return False
+    return not torch._C._are_functorch_transforms_active() and loops_repay()
 
 
 def fused_in[Function: Callable[..., Any]](module: str, dtype: torch.dtype) -> Callable[[Function], Function]:
@@ -71,11 +76,12 @@ def fused_in[Function: Callable[..., Any]](module: str, dtype: torch.dtype) -> C
 
     def decorate(definition: Any) -> Any:
         path = f"{definition.__module__.rpartition('.')[0]}.{module}"
+        loop = cache(lambda: getattr(import_module(path), definition.__name__))
 
         @wraps(definition)
         def choose(*arguments: Any) -> Any:
             if fuses(*arguments, dtype=dtype):
-                return getattr(import_module(path), definition.__name__)(*arguments)
+                return loop()(*arguments)
             return definition(*arguments)
 
         choose.__prepare_scriptable__ = lambda: definition  # type: ignore[attr-defined]

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from visrec_torch._utils.tensors import spans
 
-_LEAST_SHARE = 100_000  # nanoseconds of work that repay waking another thread
+_LEAST_SHARE = 50_000  # nanoseconds of work that repay waking another thread
 _REGION_BODY = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _OPENMP_REGION = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 
@@ -29,7 +29,7 @@ def compile_loop(function: Callable[..., Any]) -> Any:
 
 def as_array(tensor: Tensor) -> np.ndarray:
     """In the one layout that the loops are compiled for, without a copy where it has that already."""
-    return tensor.detach().contiguous().numpy()
+    return (tensor.detach() if tensor.requires_grad else tensor).contiguous().numpy()
 
 
 def _on_threads(task: Callable[[], None], count: int) -> None:

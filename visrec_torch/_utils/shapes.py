@@ -1,7 +1,7 @@
 """Tables that depend on sizes alone, kept so that a later image of the same size costs no launch to build them."""
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import wraps
 from threading import Lock
 from typing import Any
@@ -12,19 +12,23 @@ from torch import Tensor
 _KEPT = 16  # results of each function. The largest, for the pyramid of a 12-megapixel photo, takes about 15 MB
 
 
+def _frozen(values: list[Any]) -> Hashable:
+    return tuple([_frozen(value) if type(value) is list else value for value in values])
+
+
 def remembered[Function: Callable[..., Any]](function: Function) -> Function:
     """Keep the latest results of a function of numbers, lists of them and a device. No caller may change a result.
 
     TorchScript, `torch.compile` and `torch.export` compute them each time.
     """
-    results: OrderedDict[str, Any] = OrderedDict()
+    results: OrderedDict[Hashable, Any] = OrderedDict()
     lock = Lock()
 
     @wraps(function)
     def recall(*arguments: Any) -> Any:
         if torch.compiler.is_compiling() or torch.jit.is_tracing():
             return function(*arguments)
-        key = repr((arguments, torch.is_inference_mode_enabled()))
+        key = _frozen([*arguments]), torch.is_inference_mode_enabled()
         with lock:
             result = results.pop(key, None)
         result = function(*arguments) if result is None else result

@@ -152,6 +152,7 @@ def is_local_maximum(scores: Tensor) -> Tensor:
     return scores >= across[..., :-2, :].maximum(across[..., 1:-1, :]).maximum(across[..., 2:, :])
 
 
+@fused_in("ops_numba", torch.float32)
 def peaks(scores: Tensor, floor: float) -> Tensor:
     """`[K, 3]`: the template, row and column of each local maximum of `[T, rows, columns]` above `floor`."""
     return (is_local_maximum(scores) & (scores > floor)).nonzero()

@@ -1,4 +1,4 @@
-"""`ops.batched_nms` as a fused CPU loop."""
+"""NMS and `peaks` of `ops` as fused CPU loops."""
 
 import numpy as np
 import torch
@@ -52,3 +52,24 @@ def batched_nms(
         _suppress(sorted_boxes[best], sorted_scores[best], overlap, by_union, alive[best], voted[best])
         start = end
     return torch.from_numpy(order[alive]), torch.from_numpy(voted[alive])
+
+
+@compile_loop
+def _mark_peaks(scores: np.ndarray, floor: float, is_peak: np.ndarray) -> None:
+    planes, rows, columns = scores.shape
+    for plane in range(planes):
+        for row in range(rows):
+            for column in range(columns):
+                score = scores[plane, row, column]
+                if score > np.float32(floor):
+                    is_peak[plane, row, column] = True
+                    for y in range(max(0, row - 1), min(rows, row + 2)):
+                        for x in range(max(0, column - 1), min(columns, column + 2)):
+                            is_peak[plane, row, column] &= scores[plane, y, x] <= score
+
+
+def peaks(scores: Tensor, floor: float) -> Tensor:
+    is_peak = np.zeros(scores.shape, bool)
+    lowest = np.finfo(np.float32).min  # the loops are compiled for finite numbers
+    _mark_peaks(np.maximum(as_array(scores), lowest), max(floor, float(lowest)), is_peak)
+    return torch.from_numpy(np.stack(np.unravel_index(np.flatnonzero(is_peak), is_peak.shape), 1))

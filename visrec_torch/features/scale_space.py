@@ -14,7 +14,10 @@ from visrec_torch.features.images import grey
 
 
 class ScaleSpace(NamedTuple):
-    """Level l of an octave is blurred by 1.6 · 2^(l/3) of that octave's pixels. Values run from 0 to 1."""
+    """Level l of an octave is blurred by 1.6 · 2^(l/3) of that octave's pixels. Values run from 0 to 1.
+
+    The gaps between the octaves may hold anything.
+    """
 
     atlas: Tensor  # [6 levels, N, rows, columns]: the first octave, and below it the others side by side
     octaves: list[list[int]]  # top, left, height and width in the atlas

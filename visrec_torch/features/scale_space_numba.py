@@ -30,7 +30,8 @@ def build_scale_space(batch: Tensor, upsample: bool) -> ScaleSpace:
     height, width = (2 * side - 1 if upsample else side for side in base.shape[1:])
     octaves, rows, columns = lay_out_octaves(height, width)
     atlas = planes_with_slack(6, len(base), rows, columns)
-    atlas[:, :, height:], atlas[:, :, :, width:] = 0, 0  # the gaps between octaves
+    for top, left, own_height, own_width in octaves:  # lanes reach this far into the gaps
+        atlas[:, :, top : top + own_height, left + own_width : left + own_width + 8] = 0
     if upsample:  # into a level that is written later, since fresh memory costs as much as a blur
         share_range(_double, len(base) * height, width / 4, base, atlas[1])
     blur(atlas[1] if upsample else base, atlas[0], octaves[0], sigmas[0])

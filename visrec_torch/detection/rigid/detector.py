@@ -97,15 +97,14 @@ class Detector(BaseDetector):
     def batch_kind(self, height: int, width: int, heights: HeightRange) -> list[int] | None:
         return [0]
 
-    def _allowances(self, pyramid: Pyramid) -> Tensor:
-        """`[B]`: how many candidates a class keeps, so that a common one cannot crowd out a rare one."""
+    def _allowances(self, pyramid: Pyramid) -> list[float]:
+        """How many candidates a class keeps in each layout, so that a common one cannot crowd out a rare one."""
         extents = [[0, 0] for _ in range(len(pyramid.owner))]
         for _, _, block in pyramid.moves:
             height, width = extents[block.image]
             extents[block.image] = [max(height, block.top + block.height), max(width, block.left + block.width)]
         stride = self.scorer.stride
-        counts = [300 + (extent[0] // stride - 2) * (extent[1] // stride - 2) // 200 for extent in extents]
-        return number_table([[float(count) for count in counts]], pyramid.owner.device)[0]
+        return [float(300 + (extent[0] // stride - 2) * (extent[1] // stride - 2) // 200) for extent in extents]
 
     def propose(self, batches: list[Tensor], heights: list[HeightRange]) -> dict[str, Tensor]:
         scales = [self.scales(batch.shape[2], batch.shape[3], heights[n]) for n, batch in enumerate(batches)]
@@ -122,7 +121,10 @@ class Detector(BaseDetector):
         scores = planes[plane, rows, columns]
         labels = self.scorer.labels[templates]
         kept = self.in_range(boxes, scores, layouts, heights)
-        groups = labels.add(images, alpha=len(self.classes))
-        kept = kept[top_k_per_group(scores[kept], groups[kept], self._allowances(pyramid)[layouts[kept]])]
+        allowances = self._allowances(pyramid)
+        if len(kept) > min(allowances):
+            limits = number_table([allowances], scores.device)[0, layouts[kept]]
+            groups = labels.add(images, alpha=len(self.classes))
+            kept = kept[top_k_per_group(scores[kept], groups[kept], limits)]
         boxes = clip_boxes(boxes, pyramid.size[layouts])
         return {"boxes": boxes[kept], "scores": scores[kept], "labels": labels[kept], "images": images[kept]}
