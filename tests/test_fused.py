@@ -110,6 +110,11 @@ def test_peaks():
         assert torch.equal(*both(peaks, scores, floor))
 
 
+def test_moments():
+    for batch in batches(6, 40):
+        torch.testing.assert_close(*both(features.SIFTMoments(grids=[[1, 1], [2, 2]]), batch), atol=1e-4, rtol=0)
+
+
 def test_kernels():
     for rows, others, width in [(1, 1, 1), (130, 129, 9), *torch.randint(1, 150, (10, 3)).tolist()]:
         x, z = (torch.randn(count, width).clamp(min=0) for count in (rows, others))

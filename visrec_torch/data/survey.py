@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,9 @@ from visrec_torch.data.images import UnreadableImage, in_own_range, in_threads, 
 from visrec_torch.data.near_copies import THUMBNAIL_SIDE
 from visrec_torch.data.relatives import find_relatives
 from visrec_torch.data.skipped import UNREADABLE, Skipped
+
+_KEPT = 4096  # thumbnails, of a few kilobytes each
+_latest_thumbnails: dict[str, np.ndarray] = {}  # by digest
 
 
 @dataclass(slots=True)
@@ -57,7 +61,17 @@ def survey_images(paths: Sequence[Path]) -> tuple[dict[Path, Survey], list[Skipp
     """Of those that can be read, in order, and the others."""
     results = list(track(in_threads(_survey, paths, 32), "Reading", len(paths)))
     readable = {path: result for path, result in zip(paths, results, strict=True) if isinstance(result, Survey)}
+    _latest_thumbnails.clear()
+    _latest_thumbnails.update((survey.digest, survey.thumbnail) for survey in islice(readable.values(), _KEPT))
     return readable, [result for result in results if isinstance(result, Skipped)]
+
+
+def thumbnails_of(files: Sequence[tuple[str, Path]]) -> list[np.ndarray]:
+    """Of those that can be read, each given by its digest and its path. The latest survey's are not decoded again."""
+    known = {path: _latest_thumbnails.get(digest) for digest, path in files}
+    if missing := [path for path, thumbnail in known.items() if thumbnail is None]:
+        known |= {path: survey.thumbnail for path, survey in survey_images(missing)[0].items()}
+    return [thumbnail for thumbnail in known.values() if thumbnail is not None]
 
 
 def range_for(surveys: Iterable[Survey]) -> PixelRange:

@@ -32,8 +32,7 @@ def _paste(level: np.ndarray, canvas: np.ndarray, top: int, left: int, block: tu
 
 def draw_levels(batch: Tensor, moves: list[Move], parents: list[int], height: int, width: int) -> Tensor:
     canvas = np.zeros((*batch.shape[:2], height, width), np.uint8)
-    pixels = batch.permute(0, 2, 3, 1)
-    batch = pixels.flatten().view(pixels.shape).permute(0, 3, 1, 2)  # torch reads the layout from all four strides
+    batch = batch.contiguous(memory_format=torch.channels_last)
 
     def draw_with_children(number: int, source: Tensor) -> None:
         _, target, block = moves[number]

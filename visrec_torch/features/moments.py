@@ -7,13 +7,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from visrec_torch._utils.fusing import fused_in
 from visrec_torch._utils.tensors import inner_products
 from visrec_torch.features.dense import DenseSIFT
 from visrec_torch.features.histograms import as_grid
 from visrec_torch.features.images import Images, batches
 
+ROOT_ITERATIONS = 7
 
-def matrix_root(matrices: Tensor, iterations: int = 7) -> Tensor:
+
+@fused_in("moments_numba", torch.float32)
+def matrix_root(matrices: Tensor, iterations: int = ROOT_ITERATIONS) -> Tensor:
     """The square root of each `[B, D, D]` over its trace, by Newton and Schulz. Tiny eigenvalues stay damped."""
     root = matrices / matrices.diagonal(0, 1, 2).sum(1)[:, None, None]
     identity = torch.eye(root.shape[1], device=root.device)
@@ -24,6 +28,12 @@ def matrix_root(matrices: Tensor, iterations: int = 7) -> Tensor:
         if iteration < iterations - 1:
             inverse = step @ inverse
     return root @ step
+
+
+@fused_in("moments_numba", torch.float32)
+def project_cells(descriptors: Tensor, projection: Tensor, offsets: Tensor) -> Tensor:
+    """`[K, 128]` to `[K, 49]`. The `projection` treats the eight directions alike and apart, and its last row is 0."""
+    return inner_products(descriptors, projection, offsets)
 
 
 class SIFTMoments(nn.Module):
@@ -76,7 +86,7 @@ class SIFTMoments(nn.Module):
             width = grid.shape[2] // across
             if height * width == 0:
                 raise ValueError("An image is too small for SIFTMoments. Put features.Resize before it.")
-            values = inner_products(grid.flatten(0, 2), self.projection, self.offsets).unflatten(0, grid.shape[:3])
+            values = project_cells(grid.flatten(0, 2), self.projection, self.offsets).unflatten(0, grid.shape[:3])
             values = values.narrow(1, grid.shape[1] % down // 2, down * height)
             values = values.narrow(2, grid.shape[2] % across // 2, across * width)
             values = values.reshape(count, down, height, across, width, 49).transpose(2, 3).flatten(3, 4)

@@ -121,12 +121,20 @@ def stack_planes(batches: list[Tensor]) -> Tensor:
     return stack.flatten(0, 1)
 
 
+def interpolate(batch: Tensor, height: int, width: int) -> Tensor:
+    """torch's own resizing."""
+    if not exporting() and len(batch) == 1 and batch.stride(1) == 1:
+        # A decoded image has its channels last, which is quickest, but torch must see that in all four strides.
+        batch = batch[0].permute(1, 2, 0)[None].permute(0, 3, 1, 2)
+    return F.interpolate(batch, [height, width], mode="bilinear", antialias=True)
+
+
 def resize_each(batches: list[Tensor], sizes: list[list[int]]) -> list[Tensor]:
     """Each `[n, C, H, W]` of bytes at its own height and width. All have the same n."""
     if all([list(batch.shape[2:]) == sizes[number] for number, batch in enumerate(batches)]):  # noqa: C419  (TorchScript)
         return batches
     if batches[0].is_cpu:
-        return [F.interpolate(batch, sizes[n], mode="bilinear", antialias=True) for n, batch in enumerate(batches)]
+        return [interpolate(batch, sizes[n][0], sizes[n][1]) for n, batch in enumerate(batches)]
     targets = [Region(number, 0, 0, size[0], size[1]) for number, size in enumerate(sizes)]
     moves = [Move(Region(n, 0, 0, batches[n].shape[2], batches[n].shape[3]), to, to) for n, to in enumerate(targets)]
     source, extents = stack_planes(batches), _extents(moves)
@@ -141,5 +149,5 @@ def resize(batch: Tensor, height: int, width: int) -> Tensor:
     if not exporting() and batch.shape[2] == height and batch.shape[3] == width:
         return batch
     if batch.is_floating_point() or batch.is_cpu:
-        return F.interpolate(batch, [height, width], mode="bilinear", antialias=True)
+        return interpolate(batch, height, width)
     return resize_each([batch], [[height, width]])[0]
