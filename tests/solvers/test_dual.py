@@ -12,6 +12,7 @@ from visrec_torch.kernels import RBF
 from visrec_torch.kernels.comparisons import compare_within
 from visrec_torch.kernels.matrix import KernelMatrix
 from visrec_torch.solvers.dual import Limits, solve_dual
+from visrec_torch.solvers.matrix import CachedRows
 from visrec_torch.sparse import SparseRows
 
 
@@ -54,6 +55,19 @@ def test_working_sets_reach_libsvm_objective_under_any_budget(megabytes, costs, 
     solution = solve(x.to(device), y[None].to(device), [0.5], costs, cache_megabytes=megabytes)
     ours, theirs = objectives(x, y, solution.coefficients.to_dense()[0].cpu(), 0.5, 5.0)
     assert ours == pytest.approx(theirs, rel=1e-5)
+
+
+def test_costly_entries_come_from_the_cache_with_their_own_values():
+    x = torch.randn(60, 600)
+    matrix, gram = KernelMatrix(RBF(1e-3), compare_within(RBF(), x)), RBF(1e-3)(x, x)
+    cache, cached, chosen = CachedRows(matrix, x.device, 20_000), torch.randperm(60)[None, :25], torch.randperm(60)[:40]
+    cache.times(None, cached, torch.ones(1, 25).double(), cached, torch.ones(1, 25, dtype=torch.bool))
+    torch.testing.assert_close(cache.square(chosen), gram[chosen][:, chosen])
+    smaller, every = cache.subset(chosen), torch.arange(40)[None]
+    assert (smaller.slot_of_row >= 0).sum() == torch.isin(chosen, cached).sum() > 0
+    weights = torch.randn(1, 40).double()
+    sums = smaller.times(None, every, weights, every, every < 0)
+    torch.testing.assert_close(sums, weights @ gram[chosen][:, chosen].double(), atol=1e-5, rtol=0)
 
 
 def test_says_when_it_has_not_converged(device):

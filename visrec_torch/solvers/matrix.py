@@ -10,6 +10,7 @@ from visrec_torch._utils.tensors import large_empty, spans, tile_rows, weighted_
 from visrec_torch.solvers.smo_step import MAX_BLOCK
 
 _COST_TO_STORE = 500  # a row is cached once recomputing it has cost as much as fresh memory does
+_COST_TO_COPY = 300  # of an entry, from which it is quicker to pick it out of a cached row
 
 
 class Matrix(Protocol):
@@ -71,8 +72,11 @@ class ComputedRows:
     def blocks(self, which: Tensor, members: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The first three arguments of `run_smo` for these variables."""
         chosen = members[0]
-        block = self.matrix.block(chosen, chosen)
-        return block[None], torch.zeros_like(which), torch.arange(len(chosen), device=chosen.device)[None]
+        return self.square(chosen)[None], torch.zeros_like(which), torch.arange(len(chosen), device=chosen.device)[None]
+
+    def square(self, chosen: Tensor) -> Tensor:
+        """The entries among some examples."""
+        return self.matrix.block(chosen, chosen)
 
     def times(self, which: Tensor, rows: Tensor, weights: Tensor, columns: Tensor, keep: Tensor) -> Tensor:
         """`weights @ K[rows]`."""
@@ -91,7 +95,7 @@ class CachedRows(ComputedRows):
         capacity = max(1, min(side, budget * 2 // 3 // (side * matrix.dtype.itemsize)))
         super().__init__(matrix)
         self.spare = budget - capacity * side * matrix.dtype.itemsize
-        self.block_size = 2048 if matrix.cost < _COST_TO_STORE else 1024
+        self.block_size = 2048 if matrix.cost < _COST_TO_COPY else 1024
         self.rows = large_empty((capacity, side), matrix.dtype, device)
         self.slot_of_row = torch.full((side + 1,), -1, device=device)  # the last entry stands for no row
         self.row_in_slot = torch.full((capacity,), side, device=device)
@@ -102,7 +106,26 @@ class CachedRows(ComputedRows):
 
     def subset(self, rows: Tensor) -> "CachedRows":
         """A cache for a shrunken problem, in the part of the budget that this one leaves."""
-        return CachedRows(self.matrix.subset(rows), rows.device, self.spare)
+        smaller = CachedRows(self.matrix.subset(rows), rows.device, self.spare)
+        if self.matrix.cost >= _COST_TO_COPY:
+            known = (self.slot_of_row[rows] >= 0).nonzero()[: len(smaller.rows), 0]
+            self._copy(rows[known], rows, smaller.rows, smaller._claim(known))
+        return smaller
+
+    def _copy(self, rows: Tensor, columns: Tensor, target: Tensor, places: Tensor) -> None:
+        """Some columns of cached rows, into the rows `places` of `target`."""
+        from visrec_torch.solvers.matrix_numba import copy_entries
+
+        copy_entries(self.rows, self.slot_of_row[rows], columns, target, places)
+
+    def square(self, chosen: Tensor) -> Tensor:
+        is_cached = self.slot_of_row[chosen] >= 0
+        if self.matrix.cost < _COST_TO_COPY or not is_cached.any():
+            return super().square(chosen)
+        known, missing = is_cached.nonzero()[:, 0], (~is_cached).nonzero()[:, 0]
+        block = self.rows.new_empty(len(chosen), len(chosen))
+        self._copy(chosen[known], chosen, block, known)
+        return block.index_copy_(0, missing, self.matrix.block(chosen[missing], chosen)) if len(missing) else block
 
     def times(self, which: Tensor, rows: Tensor, weights: Tensor, columns: Tensor, keep: Tensor) -> Tensor:
         """`weights @ K[rows]`. Only rows marked `keep` enter the cache: the others rarely move again."""
