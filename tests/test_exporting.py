@@ -7,6 +7,7 @@ import torch
 
 import visrec_torch
 from visrec_torch import features, kernels
+from visrec_torch._utils.fusing import fusing
 from visrec_torch.data.samples import make_sample
 
 WITHOUT_THE_LIBRARY = """
@@ -54,7 +55,8 @@ def test_exported_files_need_only_torch(experiment, suffix, sample_run, tmp_path
         mixed = [inputs[0], inputs[1, :, :70], inputs[2].repeat(1, 6, 3)]
         inputs = mixed if suffix == ".pt" else inputs.repeat(1, 1, 5, 1)
     visrec_torch.export(model, file)
-    torch.save((inputs, model(inputs), model.classes), f"{file}.cases")
+    with fusing(False):  # test_fused holds the loops to these definitions
+        torch.save((inputs, model(inputs), model.classes), f"{file}.cases")
     done = subprocess.run([sys.executable, "-c", WITHOUT_THE_LIBRARY, file], capture_output=True, text=True)
     assert done.stdout.strip() == "equal", done.stderr[-600:]
 
@@ -114,4 +116,5 @@ def test_every_kernel_scripts(name):
 )
 def test_every_feature_scripts(name):
     feature, images = getattr(features, name)(), list(make_sample("objects").items[:2])
-    torch.testing.assert_close(torch.jit.script(feature)(images), feature(images))
+    with fusing(False):
+        torch.testing.assert_close(torch.jit.script(feature)(images), feature(images))

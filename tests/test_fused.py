@@ -153,7 +153,7 @@ def test_keypoints(module):
     assert matched > 0.98 * total
 
 
-@pytest.mark.parametrize("name", ["hog_detector", "haar_components", "dpm", "self_training", "classify"])
+@pytest.mark.parametrize("name", ["hog_detector", "haar_components", "dpm", "self_training", "classify", "gender_best"])
 def test_whole_models(name):
     model = visrec_torch.load(RELEASED / "0.3.0" / f"{name}.safetensors")
     torch.testing.assert_close(*both(model, [PHOTO, PHOTO.flip(2), PHOTO[:, 9:]]), atol=1e-3, rtol=1e-4)

@@ -8,8 +8,10 @@ import pytest
 import torch
 
 import visrec_torch
+from visrec_torch._utils.fusing import fusing
 from visrec_torch.data.dataset import Dataset
 from visrec_torch.data.scenes import SceneSet
+from visrec_torch.detection.linear_svm import fit_linear_svm
 from visrec_torch.run import jobs
 from visrec_torch.run.composing import compose_settings
 
@@ -58,7 +60,8 @@ def test_every_experiment_is_listed():
 def test_training_gives_the_cpus_figure(experiment, stand_in, tmp_path, monkeypatch):
     def figure(device, mode):
         def run(task, *arguments, **options):
-            with torch.no_grad(), mode:
+            # Both run the definitions. With so few examples, a last digit can decide a visual word, and so the figure.
+            with torch.no_grad(), mode, fusing(False):
                 task.on_train_start()
                 for number in range(task.round_count):
                     task.finished.append(task.run_round(number))
@@ -80,6 +83,11 @@ def test_training_gives_the_cpus_figure(experiment, stand_in, tmp_path, monkeypa
     data = little(jobs.read_dataset(compose_settings("train", [f"experiment={experiment}"])["data"]))
     monkeypatch.setattr(jobs, "read_dataset", lambda _: data)
     monkeypatch.setattr("visrec_torch.features.NetworkMap.fetch_weights", lambda _: None)
+    # The two devices take different steps to a part model's optimum, so both must get there.
+    monkeypatch.setattr(
+        "visrec_torch.detection.dpm.component.fit_linear_svm",
+        lambda examples, costs, tolerance: fit_linear_svm(examples, costs, tolerance=1e-8),
+    )
     gpu = stand_in()
     assert figure(torch.device("cuda", 0), gpu) == pytest.approx(figure(torch.device("cpu"), nullcontext()), abs=0.1)
     assert gpu.kernels.launches > 0

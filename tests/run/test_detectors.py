@@ -171,7 +171,8 @@ class WholeImage(BaseDetector):
         super().__init__(classes, thresholds, 0.5, -1.0, "union", 0, 0)
         self.set_heights(None, None)
 
-    def propose(self, batch, heights):
+    def propose(self, batches, heights):
+        (batch,) = batches
         images = torch.arange(len(batch))
         boxes = torch.tensor([[0.0, 0, batch.shape[3], batch.shape[2]]]).repeat(len(batch), 1)
         return {"boxes": boxes, "scores": torch.ones(len(batch)), "labels": 0 * images, "images": images}

@@ -25,7 +25,7 @@ def test_the_saved_model_is_as_good_on_new_images_as_the_folds_said(experiment, 
     run, new = sample_run(experiment), make_sample("faces" if experiment == "gender_best" else "objects", draw=1)
     assert all(f"accuracy/{method}" in run.metrics for method in METHODS[experiment].split())
     assert run.metrics["accuracy"] > 1.5 / len(new.classes)
-    right = run.model(new.items[::2]).argmax(1) == new.labels[::2]
+    right = run.model(new.items).argmax(1) == new.labels
     assert float(right.float().mean()) == pytest.approx(run.metrics["accuracy"], abs=0.2)
     odd = [torch.full((3, *size), 90, dtype=torch.uint8) for size in [(1, 1), (60, 60), (2, 900)]]
     assert run.model(odd).isfinite().all()

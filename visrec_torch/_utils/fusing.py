@@ -90,12 +90,17 @@ def fused_in[Function: Callable[..., Any]](module: str, dtype: torch.dtype) -> C
     return decorate
 
 
+def _holds_many_pixels(tensors: list[Tensor]) -> bool:
+    """One image never does, since most models shrink it."""
+    count = sum(len(tensor) if tensor.ndim == 4 else 1 for tensor in tensors)
+    return count > 1 and sum(tensor.numel() for tensor in tensors) >= 3 * REPAYING_PIXELS
+
+
 class FusesAsOne(nn.Module):
     """A module whose steps count as one call, so that they all run their loops or none does."""
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         if _is_traced() or _choice.get() is not None:
             return super().__call__(*arguments, **options)
-        is_large = sum(tensor.numel() for tensor in _tensors(arguments)) >= 3 * REPAYING_PIXELS
-        with fusing(loops_repay() or is_large):
+        with fusing(loops_repay() or _holds_many_pixels(_tensors(arguments))):
             return super().__call__(*arguments, **options)

@@ -49,7 +49,7 @@ def _on_threads(task: Callable[[], None], count: int) -> None:
 def share_out[Job](work: Callable[[Job], None], jobs: Iterable[Job]) -> None:
     """Do the jobs on torch's number of threads. This one works too, and so sees Ctrl-C between two jobs."""
     waiting = list(jobs)
-    queue, errors = iter(waiting), []
+    queue, errors = iter(waiting), list[BaseException]()
 
     def drain() -> None:
         try:

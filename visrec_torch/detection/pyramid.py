@@ -196,7 +196,7 @@ def locate(
 
 def to_input(pyramid: Pyramid, levels: Tensor, corners: Tensor, boxes: Tensor) -> Tensor:
     """`boxes` `[K, 4]`, given from the corners of their windows, in input pixels."""
-    return ((boxes.unflatten(1, [2, 2]) + corners[:, None]) / pyramid.scales[levels, None]).flatten(1)
+    return ((boxes.unflatten(-1, [2, 2]) + corners[..., None, :]) / pyramid.scales[levels][..., None, :]).flatten(-2)
 
 
 def crop_and_resize(image: Tensor, box: Tensor, target: Tensor, height: int, width: int) -> Tensor:

@@ -73,7 +73,7 @@ def cell_histograms(batch: Tensor, cell: int) -> Tensor:
     votes.scatter_add_(2, bins, lengths - later)
     votes[:, :, 18:].scatter_add_(2, bins, later)
     squares = votes.view(count * (rows + 1), cell, -1)
-    halves = torch.bmm(row_shares.expand(len(squares), 2, cell), squares).view(count, rows + 1, 2, columns + 2, 18)
+    halves = torch.bmm(row_shares.expand(squares.shape[0], 2, cell), squares).view(count, rows + 1, 2, columns + 2, 18)
     return halves[:, 1:, 0, 1:-1] + halves[:, :-1, 1, 1:-1]
 
 

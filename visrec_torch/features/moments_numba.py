@@ -43,7 +43,7 @@ def _multiply(left: np.ndarray, right: np.ndarray, gain: float, diagonal: float,
 
 
 @compile_loop
-def _roots(matrices: np.ndarray, roots: np.ndarray, first: int, last: int) -> None:
+def _roots(matrices: np.ndarray, iterations: int, roots: np.ndarray, first: int, last: int) -> None:
     side = matrices.shape[1]
     storage = np.zeros(4 * side * _PITCH + 16, np.float32)
     start = -np.int64(storage.ctypes.data) % 64 // 4  # on a cache line, which halves the cost of a load
@@ -57,11 +57,11 @@ def _roots(matrices: np.ndarray, roots: np.ndarray, first: int, last: int) -> No
             for column in range(side):
                 root[row, column] = matrices[number, row, column] / trace
                 inverse[row, column] = step[row, column] = 1.5 * (row == column) - 0.5 * root[row, column]
-        for iteration in range(1, ROOT_ITERATIONS + 1):
+        for iteration in range(1, iterations + 1):
             _multiply(root, step, 1.0, 0.0, root)
-            if iteration < ROOT_ITERATIONS:
+            if iteration < iterations:
                 _multiply(inverse, root, -0.5, 1.5, step)
-            if iteration < ROOT_ITERATIONS - 1:
+            if iteration < iterations - 1:
                 _multiply(step, inverse, 1.0, 0.0, spare)
                 inverse, spare = spare, inverse
         for row in range(side):
@@ -69,9 +69,9 @@ def _roots(matrices: np.ndarray, roots: np.ndarray, first: int, last: int) -> No
                 roots[number, row, column] = root[row, column]
 
 
-def matrix_root(matrices: Tensor) -> Tensor:
+def matrix_root(matrices: Tensor, iterations: int = ROOT_ITERATIONS) -> Tensor:
     if matrices.shape[1] > _PITCH:
         raise ValueError(f"The fused matrix root takes at most {_PITCH} rows.")
     roots = np.empty(matrices.shape, np.float32)
-    share_range(_roots, len(roots), 25 * roots[0].size, as_array(matrices), roots)
+    share_range(_roots, len(roots), 25 * roots[0].size, as_array(matrices), iterations, roots)
     return torch.from_numpy(roots)

@@ -21,9 +21,9 @@ def _input_terms(cells: np.ndarray, top: int, reach: int, lines: np.ndarray, ter
     height, width, channels = cells.shape
     lines[:] = 0
     for y in range(max(0, top), min(height, top + 3)):
-        row, line = cells[y].reshape(-1), lines[y - top, reach * channels :]
+        row, target = cells[y].reshape(-1), lines[y - top, reach * channels :]
         for k in range(width * channels):
-            line[k] = row[k]
+            target[k] = row[k]
     upper, middle, lower = lines[0], lines[1], lines[2]
     for k in range(len(middle)):
         upper[k], lower[k] = upper[k] - middle[k], lower[k] - middle[k]

@@ -12,7 +12,13 @@ from visrec_torch.detection.dpm.feature_pyramid import FeaturePyramid, last_step
 from visrec_torch.features.cache import LIMIT, FeatureCache, trim
 
 _HOG_GAIN = 300  # no HOG value is above 255 / 300, so each fits a byte. Other features are kept as float16
-_SOURCES = ("pyramid.py", "dpm/feature_pyramid.py", "dpm/pyramid_cache.py")
+_SOURCES = (
+    "pyramid.py",
+    "pyramid_numba.py",
+    "dpm/feature_pyramid.py",
+    "dpm/feature_pyramid_numba.py",
+    "dpm/pyramid_cache.py",
+)
 
 
 class PyramidCache:
