@@ -1,5 +1,6 @@
 """Every training command, whole and with an empty cache, on a real set and on a quarter of it."""
 
+import json
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -40,7 +41,10 @@ def part_of(kind, root, folder):
 def train(experiment, kind, settings, args):
     with tempfile.TemporaryDirectory() as folder:
         words = f"experiment={experiment}", f"data={kind}", f"output_dir={folder}/run", *settings
-        return command("visrec", "train", *words, f"trainer.accelerator={args.device}", VISREC_CACHE=folder)
+        done = command("visrec", "train", *words, f"trainer.accelerator={args.device}", VISREC_CACHE=folder)
+        metrics = json.loads(Path(folder, "run", "metrics.json").read_text())
+    done.output = ", ".join(f"{key} {metrics[key]:.3f}" for key in ("accuracy", "ap") if key in metrics)
+    return done
 
 
 def case(experiment, kind, name):
@@ -51,7 +55,7 @@ def case(experiment, kind, name):
         whole = Timed(partial(train, experiment, kind, [f"data.root={root}"], args))
         # A kernel SVM's work grows with the square of the examples.
         floor = 1 / GROWTH if experiment in ("svm", "set_kernels") else 1 / 1.2
-        note = f"a quarter takes {small.seconds:.0f} s and {small.megabytes:.0f} MB"
+        note = f"a quarter takes {small.seconds:.0f} s and {small.megabytes:.0f} MB; {whole.result.output}"
         reference = {f"{GROWTH} × a quarter": GROWTH * small.seconds}
         report(f"train {experiment}, {root.name}", whole, reference, floor, note, "command")
 

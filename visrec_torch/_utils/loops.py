@@ -1,9 +1,11 @@
 """What the fused CPU loops share: how they are compiled, and how they use the cores. Importing it imports Numba."""
 
 import ctypes
+from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from threading import get_ident
 from typing import Any
 
 import numba
@@ -48,18 +50,22 @@ def _on_threads(task: Callable[[], None], count: int) -> None:
 
 def share_out[Job](work: Callable[[Job], None], jobs: Iterable[Job]) -> None:
     """Do the jobs on torch's number of threads. This one works too, and so sees Ctrl-C between two jobs."""
-    waiting = list(jobs)
-    queue, errors = iter(waiting), list[BaseException]()
+    queue, errors, caller = deque(jobs), list[BaseException](), get_ident()
 
     def drain() -> None:
+        # From opposite ends, so that from step to step a thread mostly meets the rows that are in its cache.
+        take = queue.popleft if get_ident() == caller else queue.pop
         try:
-            for job in queue:
-                if not errors:
-                    work(job)
+            while not errors:
+                try:
+                    job = take()
+                except IndexError:
+                    return
+                work(job)
         except BaseException as error:
             errors.append(error)
 
-    if min(torch.get_num_threads(), len(waiting)) > 1:
+    if min(torch.get_num_threads(), len(queue)) > 1:
         _on_threads(drain, torch.get_num_threads())  # always all: OpenMP ends the threads that a region leaves out
     else:
         drain()
@@ -69,8 +75,9 @@ def share_out[Job](work: Callable[[Job], None], jobs: Iterable[Job]) -> None:
 
 def share_range(loop: Callable[..., None], count: int, nanoseconds: float, *arguments: Any) -> None:
     """Call `loop(*arguments, first, last)` on parts of `range(count)`, each of whose items takes about this long."""
-    threads = torch.get_num_threads()
-    parts = min(2 * threads, int(count * nanoseconds / _LEAST_SHARE))
+    threads, shares = torch.get_num_threads(), int(count * nanoseconds / _LEAST_SHARE)
+    # Long work comes in more parts than threads, which evens out their loads.
+    parts = min(shares, threads * min(4, 1 + shares // (40 * threads)))
     if min(threads, parts) <= 1:
         loop(*arguments, 0, count)
     else:

@@ -135,7 +135,7 @@ def _normalise(histograms: np.ndarray, inset: int, cells: np.ndarray, first: int
             ninth, eighteenth = scale * at(histograms, start + 8), scale * at(histograms, start + 17)
             ninths, eighteenths = minimum(ninth, TRUNCATION), minimum(eighteenth, TRUNCATION)
             store(cells, out + 27, ninths + eighteenths)
-            if channels > 31:
+            if channels == 32:
                 store(cells, out + 31, full(1, 1))
             for block in range(4):
                 factor = at(four, 4 * column + block)
@@ -229,39 +229,56 @@ def _textures_and_colours(
             store(cells, out + 95, full(1, blue - (red + green + blue) / 3) * (HUE_GAIN * per_sum))
 
 
+@compile_loop
+def _textured_cells(
+    planes: np.ndarray,
+    directions: np.ndarray,
+    shares: np.ndarray,
+    bins: np.ndarray,
+    cells: np.ndarray,
+    first: int,
+    last: int,
+) -> None:
+    """A thread takes its rows through every step, since handing memory from core to core costs as much as a step."""
+    (_, _, height, width), (_, rows, columns, _), cell = planes.shape, cells.shape, len(shares)
+    brightness, histograms = (
+        np.empty((1, 1, height, width), np.int16),
+        np.empty((1, rows + 2, columns + 2, 18), np.float32),
+    )
+    for image in range(first // rows, (last - 1) // rows + 1):
+        top, bottom = max(0, first - image * rows), min(rows, last - image * rows)
+        pixels, own_cells = planes[image : image + 1], cells[image : image + 1]
+        _brighten(pixels, brightness, max(0, (top - 1) * cell), min(height, (bottom + 3) * cell))
+        _histograms(brightness, directions, shares, histograms, top, bottom + 2)
+        _textures_and_colours(pixels, brightness, bins, cell, own_cells, top, bottom)
+        _normalise(histograms, np.int64(0), own_cells, top, bottom)
+
+
 def cell_histograms(planes: np.ndarray, cell: int) -> np.ndarray:
-    """As in `hog`, from bytes, or from a brightness that is four times over."""
+    """As in `hog`, from bytes."""
     count, _, height, width = planes.shape
     histograms = np.empty((count, (height + cell // 2) // cell, (width + cell // 2) // cell, 18), np.float32)
-    directions = _direction_table(255 if planes.dtype == np.uint8 else 4 * 255)
-    arguments = planes, directions, _vote_shares(cell), histograms
+    arguments = planes, _direction_table(255), _vote_shares(cell), histograms
     share_range(_histograms, count * histograms.shape[1], 2 * cell * width, *arguments)
     return histograms
 
 
 def normalise_cells(histograms: np.ndarray, inset: int, cells: np.ndarray) -> None:
-    """Write 31 channels of `cells`, and a 1 in any next. `inset` more cells are left out at the top and the left."""
+    """Fill `cells`, with a 1 in any 32nd channel. `inset` more cells are left out at the top and the left."""
     share_range(_normalise, cells.shape[0] * cells.shape[1], 20 * cells.shape[2], histograms, inset, cells)
 
 
-def _edge_cells(planes: np.ndarray, cell: int, channels: int) -> Tensor:
-    histograms = cell_histograms(planes, cell)
+def hog_cells(batch: Tensor, cell: int) -> Tensor:
+    histograms = cell_histograms(as_array(batch), cell)
     count, rows, columns, _ = histograms.shape
-    cells = np.empty((count, rows - 2, columns - 2, channels), np.float32)
+    cells = np.empty((count, rows - 2, columns - 2, 31), np.float32)
     normalise_cells(histograms, 0, cells)
     return torch.from_numpy(cells)
 
 
-def hog_cells(batch: Tensor, cell: int) -> Tensor:
-    return _edge_cells(as_array(batch), cell, 31)
-
-
 def textured_cells(batch: Tensor, cell: int, bin_of_pattern: Tensor) -> Tensor:
-    planes = as_array(batch)
-    count, _, height, width = planes.shape
-    brightness = np.empty((count, 1, height, width), np.int16)
-    share_range(_brighten, count * height, width / 8, planes, brightness)
-    cells = _edge_cells(brightness, cell, 96)
-    arguments = planes, brightness, as_array(bin_of_pattern), cell, cells.numpy()
-    share_range(_textures_and_colours, count * cells.shape[1], cell * width, *arguments)
-    return cells
+    count, _, height, width = batch.shape
+    cells = np.empty((count, (height + cell // 2) // cell - 2, (width + cell // 2) // cell - 2, 96), np.float32)
+    arguments = as_array(batch), _direction_table(4 * 255), _vote_shares(cell), as_array(bin_of_pattern), cells
+    share_range(_textured_cells, count * cells.shape[1], 5 * cell * width, *arguments)
+    return torch.from_numpy(cells)

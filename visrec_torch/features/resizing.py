@@ -123,7 +123,7 @@ def stack_planes(batches: list[Tensor]) -> Tensor:
 
 def interpolate(batch: Tensor, height: int, width: int) -> Tensor:
     """torch's own resizing."""
-    if not exporting() and len(batch) == 1 and batch.stride(1) == 1:
+    if not exporting() and batch.stride(1) == 1 and batch.stride(0) < batch.stride(2) and len(batch) == 1:
         # A decoded image has its channels last, which is quickest, but torch must see that in all four strides.
         batch = batch[0].permute(1, 2, 0)[None].permute(0, 3, 1, 2)
     return F.interpolate(batch, [height, width], mode="bilinear", antialias=True)
