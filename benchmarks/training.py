@@ -43,7 +43,9 @@ def train(experiment, kind, settings, args):
         words = f"experiment={experiment}", f"data={kind}", f"output_dir={folder}/run", *settings
         done = command("visrec", "train", *words, f"trainer.accelerator={args.device}", VISREC_CACHE=folder)
         metrics = json.loads(Path(folder, "run", "metrics.json").read_text())
-    done.output = ", ".join(f"{key} {metrics[key]:.3f}" for key in ("accuracy", "ap") if key in metrics)
+    done.output = ", ".join(
+        f"{key} {value:.3f}" for key, value in metrics.items() if key.startswith(("accuracy", "ap"))
+    )
     return done
 
 
