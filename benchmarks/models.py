@@ -46,7 +46,8 @@ def compare(name, source, sizes, growth, limit, args):
     forms, bare = exported(model, args.device), Timed(partial(command, "-c", "import torch"))
     for size, examples in sizes.items():
         batch = (examples if torch.is_tensor(examples) else torch.stack(examples)).to(args.device)
-        forms["TorchScript"](batch)  # it profiles its first call
+        for _ in range(2):  # TorchScript profiles its first call, and optimises in its second
+            forms["TorchScript"](batch)
         jobs = (partial(form, batch) for form in (model, fusing(False)(lambda batch: model(batch)), *forms.values()))
         module, unfused, *others = race(*jobs, patience=1.5)
         for interface, timed in zip(forms, others, strict=True):
