@@ -37,7 +37,7 @@ def loops_repay() -> bool:
     return is_repeated if choice is None else choice
 
 
-def _is_traced() -> bool:
+def is_traced() -> bool:
     return torch.compiler.is_compiling() or torch.jit.is_tracing()
 
 
@@ -56,7 +56,7 @@ def fuses(*arguments: Any, dtype: torch.dtype) -> bool:
 
     Bytes must be grey or RGB images.
     """
-    if _is_traced() or _choice.get() is False:
+    if is_traced() or _choice.get() is False:
         return False
     first, *others = tensors = _tensors(arguments)
     if not first.is_cpu or type(first) is not Tensor or first.dtype != dtype or first.numel() == 0:
@@ -100,7 +100,7 @@ class FusesAsOne(nn.Module):
     """A module whose steps count as one call, so that they all run their loops or none does."""
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        if _is_traced() or _choice.get() is not None:
+        if is_traced() or _choice.get() is not None:
             return super().__call__(*arguments, **options)
         with fusing(loops_repay() or _holds_many_pixels(_tensors(arguments))):
             return super().__call__(*arguments, **options)

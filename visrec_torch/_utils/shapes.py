@@ -9,7 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_KEPT = 16  # results of each function. The largest, for the pyramid of a 12-megapixel photo, takes about 15 MB
+from visrec_torch._utils.fusing import is_traced
+
+_KEPT = 16  # results of each function
 
 
 def _frozen(values: list[Any]) -> Hashable:
@@ -26,7 +28,7 @@ def remembered[Function: Callable[..., Any]](function: Function) -> Function:
 
     @wraps(function)
     def recall(*arguments: Any) -> Any:
-        if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        if is_traced():
             return function(*arguments)
         key = _frozen([*arguments]), torch.is_inference_mode_enabled()
         with lock:

@@ -62,7 +62,7 @@ class StoredMatrices:
 
 
 class ComputedRows:
-    """A matrix for one problem at a time, computed as needed. For a GPU that is quicker than waiting on a cache."""
+    """A matrix for one problem at a time, computed as needed. A cache would make a GPU wait several times a round."""
 
     block_size = 2048  # twice as many take twice the steps, in half the rounds
 
